@@ -1,0 +1,14 @@
+//! lakegate: an S3 gateway that makes a plain bucket a governed data lake. The product is the binary.
+//!
+//! A module imports only those listed before it: `model`, `rules`, `dataset`, `store`, `gate`, `maintenance`,
+//! `s3` and `api`, `server`, `cli`.
+
+mod api;
+mod cli;
+mod dataset;
+mod gate;
+mod model;
+mod rules;
+mod s3;
+mod server;
+mod store;

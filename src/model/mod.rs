@@ -1,0 +1,26 @@
+//! The vocabulary every layer shares. Values are parsed once into these types; nothing here does I/O.
+
+mod action;
+mod checksum;
+mod clock;
+mod digest;
+mod error;
+mod id;
+mod key;
+pub mod limits;
+mod object;
+mod reference;
+pub mod units;
+
+pub use action::Action;
+pub use checksum::{Algorithm, Checksum, Checksummer};
+pub use clock::{Clock, SystemClock, Time};
+pub use digest::{Digest, Hash};
+pub use error::{Code, Error, Result};
+pub use id::{BucketId, Id, Principal, Version};
+pub use key::{Address, ObjectKey, RESERVED_PREFIX, after_key, after_prefix};
+pub use object::{ByteStream, Conditions, Entry, Metadata, Object, Origin, Part, Payload, Promised, Tags};
+pub use reference::{Ref, check_bucket_name, check_tag_name};
+
+#[cfg(test)]
+pub use clock::ManualClock;

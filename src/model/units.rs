@@ -1,0 +1,57 @@
+//! Durations and sizes as people write them: `90d`, `1h30m`, `256MiB`.
+
+use std::time::Duration;
+
+use super::{Code, Result, limits};
+
+pub fn parse_duration(text: &str) -> Result<Duration> {
+    let whole_days = jiff::SpanRelativeTo::days_are_24_hours();
+    let span = text.trim().to_ascii_lowercase().parse::<jiff::Span>().ok();
+    let duration = span.and_then(|span| span.to_duration(whole_days).ok()).and_then(|d| Duration::try_from(d).ok());
+    duration.filter(|duration| *duration <= limits::DURATION).ok_or_else(|| {
+        Code::InvalidArgument.because(format!(
+            "{text:?} is not a duration; write it like 30s, 15m, 12h or 90d, up to {}",
+            show_duration(limits::DURATION)
+        ))
+    })
+}
+
+/// The duration in the largest unit that divides it.
+pub fn show_duration(duration: Duration) -> String {
+    let millis = duration.as_millis();
+    let units = [(86_400_000, "d"), (3_600_000, "h"), (60_000, "m"), (1000, "s")];
+    let (size, name) =
+        units.into_iter().find(|(size, _)| millis >= *size && millis.is_multiple_of(*size)).unwrap_or((1, "ms"));
+    format!("{}{name}", millis / size)
+}
+
+pub fn parse_size(text: &str) -> Result<u64> {
+    text.trim().parse::<bytesize::ByteSize>().map(|size| size.as_u64()).map_err(|_| {
+        Code::InvalidArgument.because(format!("{text:?} is not a size; write it like 25KB, 256MiB or 1GiB"))
+    })
+}
+
+pub fn show_size(bytes: u64) -> String {
+    bytesize::ByteSize(bytes).display().iec().to_string()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn durations_need_a_unit_of_fixed_length() {
+        assert_eq!(parse_duration("90d").unwrap(), Duration::from_hours(90 * 24));
+        assert_eq!(parse_duration(" 1H 30m").unwrap(), Duration::from_mins(90));
+        assert_eq!(show_duration(Duration::from_mins(90)), "90m");
+        for bad in ["", "30", "-1h", "2 months", "soon", "999999d"] {
+            assert!(parse_duration(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn sizes_tell_decimal_from_binary_units() {
+        assert_eq!(parse_size("25KB").unwrap(), 25_000);
+        assert_eq!(parse_size("256mib").unwrap(), 256 << 20);
+    }
+}

@@ -1,0 +1,4 @@
+//! The catalog, the ledger and the bytes.
+
+pub mod backing;
+pub mod kv;
