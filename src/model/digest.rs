@@ -47,8 +47,7 @@ as_text!(Hash);
 
 /// What identifies a file's bytes: their SHA-256 or, for several parts, the SHA-256 of the parts' hashes, written
 /// `HEX-N`. Parts arrive in any order and on any gateway, so no hash of the whole can be taken on the way in.
-#[derive(Clone, Copy, PartialEq, Eq, Hash, utoipa::ToSchema)]
-#[schema(value_type = String)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Digest {
     hash: Hash,
     pieces: u32,
