@@ -1,1 +1,147 @@
-//! The rules layer.
+//! The lake's rules: zones, layouts, kinds of key and grants.
+//!
+//! Everything here takes values and returns decisions, with no I/O and no clock. Only `Rules::admit` makes a `Permit`.
+
+mod access;
+mod admit;
+mod change;
+mod explain;
+mod file;
+mod grants;
+mod kind;
+mod layout;
+mod pattern;
+mod schedule;
+mod scope;
+mod spelling;
+mod warnings;
+mod zone;
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub use admit::{Attempt, Facts, Op, Permit, Route, Verdict};
+pub use explain::{Access, Explanation};
+pub use kind::Kind;
+pub use schedule::Schedule;
+pub use scope::{Next, Scope};
+pub use zone::Zone;
+
+use crate::model::{Principal, RESERVED_PREFIX, Result};
+use grants::{Grant, Holdings};
+use zone::Zones;
+
+pub const DEFAULT_RULES: &str = include_str!("default.toml");
+
+/// A rules file, checked and compiled.
+#[derive(Debug)]
+pub struct Rules {
+    text: String,
+    zones: Zones,
+    grants: Vec<Arc<Grant>>,
+    groups: Vec<String>,
+    principals: BTreeMap<Principal, Holdings>,
+    schedules: Vec<Schedule>,
+}
+
+impl Rules {
+    /// Fails with `InvalidRules`, naming the line, the cause and the likely fix.
+    pub fn parse(text: &str) -> Result<Self> {
+        file::parse(text)
+    }
+
+    pub fn text(&self) -> &str {
+        &self.text
+    }
+
+    pub fn knows(&self, who: &Principal) -> bool {
+        who.is_root() || self.principals.contains_key(who)
+    }
+
+    /// Root, then everyone whom a grant or a group names.
+    pub fn principals(&self) -> Vec<Principal> {
+        std::iter::once(Principal::root()).chain(self.principals.keys().cloned()).collect()
+    }
+
+    pub fn zones(&self) -> &[Zone] {
+        &self.zones
+    }
+
+    pub fn zone_of(&self, key: &str) -> Option<&Zone> {
+        self.zones.of(key)
+    }
+
+    pub fn schedules(&self) -> &[Schedule] {
+        &self.schedules
+    }
+
+    /// How long replaced and deleted versions stay readable; `None` is forever.
+    pub fn history(&self, on: Resource) -> Option<Duration> {
+        self.zones.at(on).map_or(Some(zone::DEFAULT_HISTORY), |zone| zone.history)
+    }
+
+    pub fn kind(&self, on: Resource) -> Kind {
+        self.zones.classify(on).kind
+    }
+
+    /// The key up to and including its first scratch segment, without the slash after it.
+    pub fn scratch_root<'k>(&self, key: &'k str) -> Option<&'k str> {
+        let class = self.zones.classify(Resource::main(key));
+        let end = key[class.folder.len()..].find('/').map_or(key.len(), |slash| class.folder.len() + slash);
+        (class.kind == Kind::Scratch).then(|| &key[..end])
+    }
+
+    /// Whether a file at this key of the main bucket is written once.
+    pub fn is_protected(&self, key: &str) -> bool {
+        self.zone_of(key).is_some_and(|zone| zone.immutable && !zone.is_migrating(key))
+            && self.kind(Resource::main(key)) == Kind::Data
+    }
+
+    pub fn is_migrating(&self, key: &str) -> bool {
+        self.zone_of(key).is_some_and(|zone| zone.is_migrating(key))
+    }
+}
+
+/// A key or a prefix, in the main bucket (`None`) or a further one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Resource<'a> {
+    pub bucket: Option<&'a str>,
+    pub key: &'a str,
+}
+
+impl<'a> Resource<'a> {
+    pub fn main(key: &'a str) -> Self {
+        Self { bucket: None, key }
+    }
+
+    /// Reads `s3://NAME/key` or a plain key of the main bucket.
+    pub fn parse(text: &'a str) -> Self {
+        let Some(rest) = text.strip_prefix("s3://") else { return Self::main(text) };
+        let (bucket, key) = rest.split_once('/').unwrap_or((rest, ""));
+        Self { bucket: Some(bucket), key }
+    }
+
+    fn with_key<'k>(self, key: &'k str) -> Resource<'k>
+    where
+        'a: 'k,
+    {
+        Resource { bucket: self.bucket, key }
+    }
+
+    /// Whether the gateway keeps this key for itself. On a disk, a file named like its folder would collide with it.
+    fn is_reserved(self) -> bool {
+        self.bucket.is_none() && self.key.split('/').next() == RESERVED_PREFIX.strip_suffix('/')
+    }
+}
+
+impl fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.bucket {
+            Some(bucket) => write!(f, "s3://{bucket}/{}", self.key),
+            None if self.key.is_empty() => f.write_str("the whole lake"),
+            None => f.write_str(self.key),
+        }
+    }
+}

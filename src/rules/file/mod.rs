@@ -1,0 +1,68 @@
+//! Reads a rules file. Whatever is not understood is an error with its line, its cause and the likely fix.
+
+mod compactions;
+mod grants;
+mod reader;
+mod zones;
+
+use toml::de::{DeTable, DeValue};
+
+use super::Rules;
+use crate::model::{Code, Error, Result, limits, units};
+use reader::{Field, Lines, mistake};
+
+pub fn parse(text: &str) -> Result<Rules> {
+    if text.len() > limits::RULES_BYTES {
+        let limit = units::show_size(limits::RULES_BYTES as u64);
+        return Err(Code::InvalidRules.because(format!("the rules are over {limit}; use groups and * to shorten them")));
+    }
+    let source = text.trim_start_matches('\u{feff}');
+    let lines = Lines::of(source);
+    let document = DeTable::parse(source).map_err(|error| not_toml(source, &lines, &error))?;
+    let document = DeValue::Table(document.into_inner());
+    let top = Field::top(&document, &lines).table("a rules file", &["zones", "groups", "grants", "compactions"])?;
+    if top.is_empty() {
+        return Err(mistake(1, "the file holds no rules; start from the output of `lakegate rules show`"));
+    }
+    let zones = zones::read(&top)?;
+    let groups = grants::Groups::read(&top)?;
+    let grants = top.list("grants", grants::read)?;
+    let schedules = top.list("compactions", |field| compactions::read(field, &zones))?;
+    let principals = groups.holdings(&grants);
+    Ok(Rules { text: text.to_owned(), zones, grants, groups: groups.names(), principals, schedules })
+}
+
+fn not_toml(source: &str, lines: &Lines, error: &toml::de::Error) -> Error {
+    let line = lines.at(error.span().map_or(0, |span| span.start));
+    let written = source.lines().nth(line - 1).unwrap_or_default().trim();
+    let cause = error.message().trim().replace('\n', ", ");
+    let remedy = if source.contains('\0') {
+        "save the file as UTF-8"
+    } else if written.contains(['“', '”', '‘', '’']) {
+        "replace the curly quotes with straight ones"
+    } else if written.starts_with("[grants]") || written.starts_with("[compactions]") {
+        "start each of these tables with double brackets, as in [[grants]]"
+    } else if cause.contains("duplicate") {
+        "keep one of the two, or start a new table above this line"
+    } else if written.contains(':') && !written.contains('=') {
+        "this is TOML, so write key = value"
+    } else {
+        "write key = \"text\", key = true or key = [\"a\", \"b\"], and close every quote and bracket"
+    };
+    mistake(line, format!("{cause}; {remedy}"))
+}
+
+/// Requires the name of a zone, a group or a principal to be safe to print anywhere.
+fn check_name<'a>(field: Field, name: &'a str) -> Result<&'a str> {
+    const NAME_BYTES: usize = 64;
+    let plain = |c: char| c.is_ascii_alphanumeric();
+    if name.len() <= NAME_BYTES && name.starts_with(plain) && name.chars().all(|c| plain(c) || "._@+-".contains(c)) {
+        return Ok(name);
+    }
+    let remedy = if name.contains(',') {
+        "put each name in its own quotes".to_owned()
+    } else {
+        format!("use up to {NAME_BYTES} letters, digits and . _ @ + -, with a letter or digit first")
+    };
+    Err(field.mistake(format!("{name:?} cannot be a name; {remedy}")))
+}

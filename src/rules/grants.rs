@@ -1,0 +1,81 @@
+//! What one principal holds. Nothing is allowed until a grant allows it, and a deny beats every allow.
+
+use std::sync::Arc;
+
+use super::Resource;
+use super::pattern::Pattern;
+use crate::model::Action;
+
+/// One `[[grants]]` table.
+#[derive(Debug)]
+pub struct Grant {
+    pub line: usize,
+    /// Principals and groups, as written.
+    pub to: Vec<String>,
+    pub allow: Vec<Action>,
+    pub deny: Vec<Action>,
+    pub on: Vec<Pattern>,
+}
+
+/// The grants that name a principal, directly or through groups.
+#[derive(Clone, Debug, Default)]
+pub struct Holdings(Arc<[Arc<Grant>]>);
+
+impl Holdings {
+    pub fn new(grants: Vec<Arc<Grant>>) -> Self {
+        Self(grants.into())
+    }
+
+    pub fn everything() -> Self {
+        let on = Pattern::parse("*").into_iter().collect();
+        Self::new(vec![Arc::new(Grant { line: 0, to: Vec::new(), allow: Action::ALL.into(), deny: Vec::new(), on })])
+    }
+
+    pub fn grants(&self) -> impl Iterator<Item = &Grant> {
+        self.0.iter().map(|grant| &**grant)
+    }
+
+    pub fn allowing(&self, action: Action) -> impl Iterator<Item = &Pattern> {
+        self.grants().filter(move |grant| grant.allow.contains(&action)).flat_map(|grant| &grant.on)
+    }
+
+    pub fn denying(&self, action: Action) -> impl Iterator<Item = &Pattern> {
+        self.grants().filter(move |grant| grant.deny.contains(&action)).flat_map(|grant| &grant.on)
+    }
+
+    fn denies(&self, action: Action, on: Resource) -> bool {
+        self.denying(action).any(|pattern| pattern.matches(on))
+    }
+
+    pub fn allows(&self, action: Action, on: Resource) -> bool {
+        !on.is_reserved() && self.allowing(action).any(|pattern| pattern.matches(on)) && !self.denies(action, on)
+    }
+
+    /// Whether the action is allowed on every key that starts with `prefix`.
+    pub fn covers(&self, action: Action, prefix: Resource) -> bool {
+        self.allowing(action).any(|pattern| pattern.covers(prefix))
+            && self.denying(action).all(|pattern| pattern.samples(prefix).is_empty())
+    }
+
+    /// Whether the action is allowed on some key that starts with `prefix`.
+    pub fn reaches(&self, action: Action, prefix: Resource) -> bool {
+        self.allowing(action).any(|pattern| self.survives(action, pattern, prefix))
+    }
+
+    /// Whether the denies leave anything of what `pattern` allows below `prefix`.
+    pub fn survives(&self, action: Action, pattern: &Pattern, prefix: Resource) -> bool {
+        pattern.samples(prefix).iter().any(|sample| !self.denies(action, prefix.with_key(sample)))
+    }
+
+    /// Whether the denies leave anything at all of what `pattern` allows.
+    pub fn survives_anywhere(&self, action: Action, pattern: &Pattern) -> bool {
+        self.survives(action, pattern, Resource { bucket: pattern.bucket(), key: "" })
+    }
+
+    /// Whether `prefix` is on the way down to something that is allowed, without being inside it.
+    pub fn leads_to_grant(&self, prefix: Resource) -> bool {
+        Action::ALL.into_iter().any(|action| {
+            self.allowing(action).any(|pattern| !pattern.covers(prefix) && self.survives(action, pattern, prefix))
+        })
+    }
+}
