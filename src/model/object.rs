@@ -82,6 +82,8 @@ pub struct Payload {
     pub body: ByteStream,
     pub size: u64,
     pub md5: Option<[u8; 16]>,
+    /// The SHA-256 that the request's signature covers.
+    pub sha256: Option<Hash>,
     /// The checksum to compute and keep.
     pub algorithm: Option<Algorithm>,
     pub promised: Promised,
@@ -93,7 +95,7 @@ pub type Promised = Box<dyn FnOnce() -> Result<Option<String>> + Send>;
 impl Payload {
     /// A body of which only the size is promised.
     pub fn streamed(body: ByteStream, size: u64) -> Self {
-        Self { body, size, md5: None, algorithm: None, promised: Box::new(|| Ok(None)) }
+        Self { body, size, md5: None, sha256: None, algorithm: None, promised: Box::new(|| Ok(None)) }
     }
 }
 
