@@ -3,13 +3,85 @@
 //! Paths are relative to the lake's root and taken literally. A write that returned is durable, and a write is
 //! never visible in part.
 
+mod cloud;
+mod folder;
+#[cfg(test)]
+mod memory;
+#[cfg(test)]
+mod tests;
+
 use std::ops::Range;
+use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures::TryStreamExt;
 use futures::stream::BoxStream;
 
-use crate::model::{ByteStream, Code, Error, Metadata, Time};
+#[cfg(test)]
+pub use self::memory::MemoryBacking;
+use crate::model::{ByteStream, Code, Error, Id, Metadata, RESERVED_PREFIX, Result, Time};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Write,
+    /// Nothing is created, cleaned up or written.
+    ReadOnly,
+}
+
+impl Access {
+    fn require_write(self) -> Outcome<()> {
+        match self {
+            Self::Write => Ok(()),
+            Self::ReadOnly => Err(Fault::unavailable("the store was opened for reading only")),
+        }
+    }
+}
+
+/// Opens a folder, or an `s3://`, `gs://` or `az://` bucket with the settings in its usual variables.
+pub async fn open(url: &str, access: Access) -> Result<Arc<dyn Backing>> {
+    if url.contains("://") {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        return Ok(Arc::new(cloud::Cloud::open(url, access, &variables.collect())?));
+    }
+    let root = url.to_owned();
+    let folder = tokio::task::spawn_blocking(move || folder::Folder::open(root.as_ref(), access)).await?;
+    Ok(Arc::new(folder.map_err(|cause| {
+        Code::InvalidArgument.because(format!("cannot use the folder {url} as the backing store")).caused_by(cause)
+    })?))
+}
+
+/// The bucket or container that a URL names; none for a folder.
+pub fn bucket_name(url: &str) -> Option<String> {
+    cloud::split_url(url).map(|(_, bucket, _)| bucket.to_owned())
+}
+
+/// Proves that the store takes writes and honours conditional create, on which writing raw files once depends.
+pub async fn check(backing: &dyn Backing) -> Result<()> {
+    let store = backing.describe();
+    let failed = |fault: Fault| {
+        let message = format!("cannot write to the backing store {store}; check its address and credentials");
+        Code::ServiceUnavailable.because(message).caused_by(fault)
+    };
+    let path = format!("{RESERVED_PREFIX}probe/{}", Id::new(Time::now()));
+    let target = Target { path: &path, mode: &Mode::Create, metadata: &Metadata::new() };
+    match backing.put(target, Bytes::from_static(b"first")).await {
+        // A retry can collide with its own first attempt.
+        Ok(_) | Err(Fault::Exists) => {}
+        Err(fault) => return Err(failed(fault)),
+    }
+    let second = backing.put(target, Bytes::from_static(b"second")).await;
+    backing.delete(&path).await.map_err(failed)?;
+    match second {
+        Err(Fault::Exists) => Ok(()),
+        Err(fault) => Err(failed(fault)),
+        Ok(_) => Err(Code::InvalidArgument.because(format!(
+            "the backing store {store} ignores conditional create (If-None-Match: *), so it could overwrite raw \
+             files; upgrade it or use another"
+        ))),
+    }
+}
 
 pub type Outcome<T> = Result<T, Fault>;
 
@@ -29,6 +101,12 @@ pub enum Fault {
     /// If this was a write, it may have landed, or may yet.
     #[error(transparent)]
     Unavailable(Box<dyn std::error::Error + Send + Sync>),
+}
+
+impl Fault {
+    pub fn unavailable(cause: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> Self {
+        Self::Unavailable(cause.into())
+    }
 }
 
 impl From<Fault> for Error {
@@ -66,6 +144,17 @@ pub enum Mode {
     Any,
 }
 
+impl Mode {
+    /// Whether a write may go ahead, given the ETag of what is there.
+    fn admit(&self, present: Option<&str>) -> Outcome<()> {
+        match self {
+            Self::Create if present.is_some() => Err(Fault::Exists),
+            Self::Replace(etag) if present != Some(etag) => Err(Fault::Changed),
+            _ => Ok(()),
+        }
+    }
+}
+
 /// Where and how to write.
 #[derive(Clone, Copy, Debug)]
 pub struct Target<'a> {
@@ -82,6 +171,24 @@ pub struct Piece {
     pub size: u64,
     /// The copy fails with `Changed` unless the object has this ETag.
     pub etag: Option<String>,
+}
+
+/// Whether the store still keeps earlier bytes of a path.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Purge {
+    Purged,
+    /// Says what remains, or why that cannot be known.
+    Incomplete(String),
+}
+
+/// The store's answer to a request to bring an object back from its archive.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Restore {
+    Started,
+    InProgress,
+    /// A restored copy is there already.
+    Ready,
+    NotArchived,
 }
 
 #[async_trait]
@@ -115,6 +222,19 @@ pub trait Backing: Send + Sync {
 
     /// Every object whose path starts with `prefix` (any string) and sorts after `after`, in byte order.
     fn list(&self, prefix: &str, after: Option<&str>) -> BoxStream<'static, Outcome<Listed>>;
+
+    /// Removes the versions that the store itself keeps of `path`: all, or all but the current one.
+    async fn purge_versions(&self, path: &str, keep_current: bool) -> Outcome<Purge> {
+        if !keep_current {
+            self.delete(path).await?;
+        }
+        Ok(Purge::Purged)
+    }
+
+    /// Passes on `request`, the XML body of an S3 RestoreObject.
+    async fn restore(&self, path: &str, _request: Bytes) -> Outcome<Restore> {
+        self.stat(path).await?.map(|_| Restore::NotArchived).ok_or(Fault::Missing)
+    }
 }
 
 /// A write in progress. Nothing shows at its path until `finish`, even after the last byte; dropping abandons it.
@@ -124,4 +244,55 @@ pub trait Writer: Send {
 
     /// Gives the ETag.
     async fn finish(self: Box<Self>) -> Outcome<String>;
+}
+
+/// Joins pieces by reading them through the gateway, for stores that cannot do it themselves.
+async fn compose_by_streaming(backing: &dyn Backing, target: Target<'_>, pieces: &[Piece]) -> Outcome<String> {
+    let mut writer = backing.writer(target, pieces.iter().map(|piece| piece.size).sum()).await?;
+    for piece in pieces {
+        let (stat, mut body) = backing.read(&piece.path, None, piece.etag.as_deref()).await?;
+        piece.require_size(stat.size)?;
+        while let Some(bytes) = body.try_next().await.map_err(Fault::unavailable)? {
+            writer.write(bytes).await?;
+        }
+    }
+    writer.finish().await
+}
+
+impl Piece {
+    fn require_size(&self, size: u64) -> Outcome<()> {
+        if size == self.size { Ok(()) } else { Err(Fault::Changed) }
+    }
+}
+
+impl Stat {
+    /// The part of this object that a read asks for. Whoever asks for bytes past its end expected another object.
+    fn select(&self, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<Range<u64>> {
+        match range {
+            _ if etag.is_some_and(|etag| etag != self.etag) => Err(Fault::Changed),
+            Some(range) if range.start >= self.size => Err(Fault::Changed),
+            Some(range) => Ok(range.start..range.end.min(self.size)),
+            None => Ok(0..self.size),
+        }
+    }
+}
+
+/// The bytes that a writer still expects. It keeps a short or overlong body from being published.
+struct Remaining(u64);
+
+impl Remaining {
+    fn take(&mut self, bytes: &Bytes) -> Outcome<()> {
+        let left = self.0.checked_sub(bytes.len() as u64);
+        self.0 = left.ok_or_else(|| Fault::unavailable("the body is longer than announced"))?;
+        Ok(())
+    }
+
+    fn require_none(&self) -> Outcome<()> {
+        if self.0 == 0 { Ok(()) } else { Err(Fault::unavailable("the body is shorter than announced")) }
+    }
+}
+
+/// Whether every segment is an ordinary name, which no file system or URL parser rewrites.
+fn is_plain(path: &str) -> bool {
+    path.split('/').all(|segment| !matches!(segment, "" | "." | ".."))
 }

@@ -3,9 +3,78 @@
 //! Each call sees whole batches only, and only durable ones. There are no snapshots across calls: the catalog
 //! keeps its own versions.
 
+mod embedded;
+#[cfg(test)]
+mod memory;
+mod postgres;
+mod postgres_url;
+mod redb;
+mod sled;
+#[cfg(test)]
+mod tests;
+
+use std::fmt;
+use std::path::Path;
+use std::str::FromStr;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
-use crate::model::Result;
+use self::embedded::Embedded;
+#[cfg(test)]
+pub use self::memory::MemoryKv;
+use crate::model::{Code, Error, Result};
+
+/// What keeps the catalog.
+#[derive(Clone, PartialEq, Eq)]
+pub enum Engine {
+    Redb,
+    Sled,
+    /// The URL may hold a password, which neither `Display` nor `Debug` shows.
+    Postgres(String),
+}
+
+impl FromStr for Engine {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        match text {
+            "redb" => Ok(Self::Redb),
+            "sled" => Ok(Self::Sled),
+            _ if text.starts_with("postgres://") || text.starts_with("postgresql://") => {
+                postgres_url::parse(text).map(|_| Self::Postgres(text.to_owned()))
+            }
+            _ => Err(Code::InvalidArgument.because("the catalog must be redb, sled or postgres://USER@HOST/DATABASE")),
+        }
+    }
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Redb => f.write_str("redb"),
+            Self::Sled => f.write_str("sled"),
+            Self::Postgres(url) => f.write_str(&postgres_url::describe(url)),
+        }
+    }
+}
+
+impl fmt::Debug for Engine {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+/// Opens the store, creating it if need be. The embedded engines keep their files under `data`.
+pub async fn open(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
+    Ok(match engine {
+        Engine::Redb => Arc::new(Embedded::<redb::Redb>::open(data).await?),
+        Engine::Sled => Arc::new(Embedded::<sled::Sled>::open(data).await?),
+        Engine::Postgres(url) => Arc::new(postgres::Postgres::open(url).await?),
+    })
+}
+
+type Cause = Box<dyn std::error::Error + Send + Sync>;
 
 pub type Pair = (Vec<u8>, Vec<u8>);
 

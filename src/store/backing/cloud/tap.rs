@@ -1,0 +1,43 @@
+//! Sees each reply before `object_store` does, to refuse a gateway as a store and to keep listings as they came.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use object_store::ClientOptions;
+use object_store::client::{HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpResponse};
+use object_store::client::{HttpService, ReqwestConnector};
+use parking_lot::Mutex;
+
+/// Put in a request's extensions, it receives the body of a successful reply.
+#[derive(Clone, Default)]
+pub struct Capture(pub Arc<Mutex<Option<Bytes>>>);
+
+#[derive(Debug)]
+pub struct Tap;
+
+impl HttpConnector for Tap {
+    fn connect(&self, options: &ClientOptions) -> object_store::Result<HttpClient> {
+        Ok(HttpClient::new(Tapped(ReqwestConnector::default().connect(options)?)))
+    }
+}
+
+#[derive(Debug)]
+struct Tapped(HttpClient);
+
+#[async_trait]
+impl HttpService for Tapped {
+    async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
+        let capture = request.extensions().get::<Capture>().cloned();
+        let response = self.0.execute(request).await?;
+        if response.headers().get(http::header::SERVER).is_some_and(|server| server == "lakegate") {
+            let message = "the endpoint is itself a lakegate gateway; point AWS_ENDPOINT_URL at the real store";
+            return Err(HttpError::new_boxed(HttpErrorKind::Unknown, message.into()));
+        }
+        let Some(capture) = capture.filter(|_| response.status().is_success()) else { return Ok(response) };
+        let (head, body) = response.into_parts();
+        let body = body.bytes().await?;
+        *capture.0.lock() = Some(body);
+        Ok(HttpResponse::from_parts(head, Bytes::new().into()))
+    }
+}

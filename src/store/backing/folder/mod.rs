@@ -1,0 +1,197 @@
+//! A folder on a local disk as the backing store. This file moves the work of `tree` off the async threads.
+
+mod list;
+mod tree;
+
+use std::fs::File;
+use std::io::{self, Read, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+
+use self::tree::{Draft, Tree};
+use super::{Access, Backing, Fault, Listed, Mode, Outcome, Piece, Remaining, Stat, Target, Writer};
+use crate::model::ByteStream;
+
+/// How much is read or written for each trip to a worker thread.
+const CHUNK_BYTES: usize = 512 << 10;
+
+pub struct Folder(Arc<Tree>);
+
+impl Folder {
+    pub fn open(root: &Path, access: Access) -> io::Result<Self> {
+        Ok(Self(Arc::new(Tree::open(root, access)?)))
+    }
+
+    async fn at<T: Send + 'static>(
+        &self,
+        path: &str,
+        work: impl FnOnce(&Tree, &str) -> Outcome<T> + Send + 'static,
+    ) -> Outcome<T> {
+        let (tree, path) = (self.0.clone(), path.to_owned());
+        blocking(move || work(&tree, &path)).await
+    }
+}
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
+    tokio::task::spawn_blocking(work).await.map_err(Fault::unavailable)?
+}
+
+impl From<io::Error> for Fault {
+    fn from(error: io::Error) -> Self {
+        Self::unavailable(error)
+    }
+}
+
+#[async_trait]
+impl Backing for Folder {
+    fn describe(&self) -> String {
+        self.0.path.display().to_string()
+    }
+
+    fn can_hold(&self, path: &str) -> bool {
+        tree::can_hold(path)
+    }
+
+    fn lands_late(&self) -> bool {
+        false
+    }
+
+    async fn stat(&self, path: &str) -> Outcome<Option<Stat>> {
+        self.at(path, |tree, path| Ok(tree.file(path)?.map(|(_, stat)| stat))).await
+    }
+
+    async fn read(&self, path: &str, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<(Stat, ByteStream)> {
+        let etag = etag.map(str::to_owned);
+        let opening = self.at(path, move |tree, path| {
+            let (mut file, stat) = tree.file(path)?.ok_or(Fault::Missing)?;
+            let range = stat.select(range, etag.as_deref())?;
+            if range.start > 0 {
+                file.seek(SeekFrom::Start(range.start))?;
+            }
+            Ok((stat, next_chunk(file.take(range.end - range.start))?))
+        });
+        let (stat, (first, rest)) = opening.await?;
+        let rest = stream::try_unfold(rest, |rest| async {
+            match rest {
+                Some(rest) => Ok(Some(blocking(|| next_chunk(rest)).await?)),
+                None => Ok(None),
+            }
+        });
+        Ok((stat, stream::iter([Ok(first)]).chain(rest).boxed()))
+    }
+
+    async fn put(&self, target: Target<'_>, body: Bytes) -> Outcome<String> {
+        let mode = target.mode.clone();
+        self.at(target.path, move |tree, path| {
+            let mut draft = tree.draft()?;
+            draft.file.write_all(&body)?;
+            tree.publish(draft, path, &mode)
+        })
+        .await
+    }
+
+    async fn writer(&self, target: Target<'_>, size: u64) -> Outcome<Box<dyn Writer>> {
+        Ok(Box::new(Drafting {
+            draft: Some(self.at(target.path, |tree, _| tree.draft()).await?),
+            folder: Self(self.0.clone()),
+            path: target.path.to_owned(),
+            mode: target.mode.clone(),
+            waiting: Vec::new(),
+            waiting_bytes: 0,
+            remaining: Remaining(size),
+        }))
+    }
+
+    async fn compose(&self, target: Target<'_>, pieces: &[Piece], moving: bool) -> Outcome<String> {
+        let (mode, pieces) = (target.mode.clone(), pieces.to_vec());
+        self.at(target.path, move |tree, path| {
+            if let ([piece], true) = (&pieces[..], moving)
+                && let Some(draft) = tree.link(piece)?
+            {
+                return tree.publish(draft, path, &mode);
+            }
+            let mut draft = tree.draft()?;
+            for piece in &pieces {
+                let (mut file, stat) = tree.file(&piece.path)?.ok_or(Fault::Missing)?;
+                stat.select(None, piece.etag.as_deref())?;
+                piece.require_size(io::copy(&mut file, &mut draft.file)?)?;
+            }
+            tree.publish(draft, path, &mode)
+        })
+        .await
+    }
+
+    async fn delete(&self, path: &str) -> Outcome<()> {
+        self.at(path, Tree::delete).await
+    }
+
+    fn list(&self, prefix: &str, after: Option<&str>) -> BoxStream<'static, Outcome<Listed>> {
+        let walk = list::Walk::new(self.0.path.clone(), prefix, after, list::NAMES_AT_ONCE);
+        let pages = stream::try_unfold(walk, |mut walk| {
+            blocking(move || {
+                let page = walk.next_page()?;
+                Ok((!page.is_empty()).then(|| (stream::iter(page).map(Ok), walk)))
+            })
+        });
+        pages.try_flatten().boxed()
+    }
+}
+
+/// The next bytes, and the rest of the range unless these were its last.
+fn next_chunk(mut rest: io::Take<File>) -> Outcome<(Bytes, Option<io::Take<File>>)> {
+    let wanted = rest.limit().min(CHUNK_BYTES as u64);
+    let mut chunk = Vec::with_capacity(wanted as usize);
+    while (chunk.len() as u64) < wanted {
+        let read =
+            rustix::io::retry_on_intr(|| rustix::io::read(rest.get_ref(), rustix::buffer::spare_capacity(&mut chunk)));
+        if read.map_err(io::Error::from)? == 0 {
+            return Err(Fault::Changed);
+        }
+    }
+    rest.set_limit(rest.limit() - wanted);
+    Ok((chunk.into(), (rest.limit() > 0).then_some(rest)))
+}
+
+struct Drafting {
+    folder: Folder,
+    /// Gone after a failed write, so that a file with a hole cannot be published.
+    draft: Option<Draft>,
+    path: String,
+    mode: Mode,
+    waiting: Vec<Bytes>,
+    waiting_bytes: usize,
+    remaining: Remaining,
+}
+
+impl Drafting {
+    async fn flush(&mut self) -> Outcome<Draft> {
+        let mut draft = self.draft.take().ok_or_else(|| Fault::unavailable("an earlier write failed"))?;
+        let waiting = std::mem::take(&mut self.waiting);
+        self.waiting_bytes = 0;
+        blocking(move || Ok(waiting.iter().try_for_each(|bytes| draft.file.write_all(bytes)).map(|()| draft)?)).await
+    }
+}
+
+#[async_trait]
+impl Writer for Drafting {
+    async fn write(&mut self, bytes: Bytes) -> Outcome<()> {
+        self.remaining.take(&bytes)?;
+        self.waiting_bytes += bytes.len();
+        self.waiting.push(bytes);
+        if self.waiting_bytes >= CHUNK_BYTES {
+            self.draft = Some(self.flush().await?);
+        }
+        Ok(())
+    }
+
+    async fn finish(mut self: Box<Self>) -> Outcome<String> {
+        self.remaining.require_none()?;
+        let (draft, mode) = (self.flush().await?, self.mode.clone());
+        self.folder.at(&self.path, move |tree, path| tree.publish(draft, path, &mode)).await
+    }
+}

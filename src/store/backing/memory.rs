@@ -1,0 +1,111 @@
+//! A bucket in memory, for tests. It never blocks a thread, so it works under a paused clock.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures::stream::{self, BoxStream, StreamExt};
+use parking_lot::Mutex;
+
+use super::{Backing, Fault, Listed, Mode, Outcome, Piece, Remaining, Stat, Target, Writer};
+use crate::model::{ByteStream, Clock};
+
+#[derive(Clone)]
+pub struct MemoryBacking {
+    objects: Arc<Mutex<BTreeMap<String, (Stat, Bytes)>>>,
+    clock: Arc<dyn Clock>,
+}
+
+impl MemoryBacking {
+    pub fn new(clock: Arc<dyn Clock>) -> Arc<Self> {
+        Arc::new(Self { objects: Arc::default(), clock })
+    }
+
+    /// As on S3, equal bytes get equal ETags.
+    fn store(&self, path: &str, mode: &Mode, body: Bytes) -> Outcome<String> {
+        if !self.can_hold(path) {
+            return Err(Fault::Unholdable);
+        }
+        let mut objects = self.objects.lock();
+        mode.admit(objects.get(path).map(|(stat, _)| stat.etag.as_str()))?;
+        let etag = format!("{:x}", md5::compute(&body));
+        let stat = Stat { size: body.len() as u64, etag: etag.clone(), modified: self.clock.now() };
+        objects.insert(path.to_owned(), (stat, body));
+        Ok(etag)
+    }
+}
+
+#[async_trait]
+impl Backing for MemoryBacking {
+    fn describe(&self) -> String {
+        "memory".to_owned()
+    }
+
+    fn can_hold(&self, path: &str) -> bool {
+        super::is_plain(path)
+    }
+
+    fn lands_late(&self) -> bool {
+        false
+    }
+
+    async fn stat(&self, path: &str) -> Outcome<Option<Stat>> {
+        Ok(self.objects.lock().get(path).map(|(stat, _)| stat.clone()))
+    }
+
+    async fn read(&self, path: &str, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<(Stat, ByteStream)> {
+        let (stat, body) = self.objects.lock().get(path).cloned().ok_or(Fault::Missing)?;
+        let range = stat.select(range, etag)?;
+        Ok((stat, stream::iter([Ok(body.slice(range.start as usize..range.end as usize))]).boxed()))
+    }
+
+    async fn put(&self, target: Target<'_>, body: Bytes) -> Outcome<String> {
+        self.store(target.path, target.mode, body)
+    }
+
+    async fn writer(&self, target: Target<'_>, size: u64) -> Outcome<Box<dyn Writer>> {
+        let (path, mode) = (target.path.to_owned(), target.mode.clone());
+        Ok(Box::new(Buffer { store: self.clone(), path, mode, body: Vec::new(), remaining: Remaining(size) }))
+    }
+
+    async fn compose(&self, target: Target<'_>, pieces: &[Piece], _moving: bool) -> Outcome<String> {
+        super::compose_by_streaming(self, target, pieces).await
+    }
+
+    async fn delete(&self, path: &str) -> Outcome<()> {
+        self.objects.lock().remove(path);
+        Ok(())
+    }
+
+    fn list(&self, prefix: &str, after: Option<&str>) -> BoxStream<'static, Outcome<Listed>> {
+        let objects = self.objects.lock();
+        let under = objects.range(prefix.to_owned()..).take_while(|(path, _)| path.starts_with(prefix));
+        let later = under.filter(|(path, _)| Some(path.as_str()) > after);
+        let listed = later.map(|(path, (stat, _))| Ok(Listed { path: path.clone(), stat: stat.clone() }));
+        stream::iter(listed.collect::<Vec<_>>()).boxed()
+    }
+}
+
+struct Buffer {
+    store: MemoryBacking,
+    path: String,
+    mode: Mode,
+    body: Vec<u8>,
+    remaining: Remaining,
+}
+
+#[async_trait]
+impl Writer for Buffer {
+    async fn write(&mut self, bytes: Bytes) -> Outcome<()> {
+        self.remaining.take(&bytes)?;
+        self.body.extend_from_slice(&bytes);
+        Ok(())
+    }
+
+    async fn finish(self: Box<Self>) -> Outcome<String> {
+        self.remaining.require_none()?;
+        self.store.store(&self.path, &self.mode, self.body.into())
+    }
+}
