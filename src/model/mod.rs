@@ -10,6 +10,7 @@ mod key;
 pub mod limits;
 mod object;
 mod reference;
+mod tls;
 pub mod units;
 
 pub use action::Action;
@@ -21,6 +22,7 @@ pub use id::{BucketId, Id, Principal, Version};
 pub use key::{Address, ObjectKey, RESERVED_PREFIX, after_key, after_prefix};
 pub use object::{ByteStream, Conditions, Entry, Metadata, Object, Origin, Part, Payload, Promised, Tags};
 pub use reference::{Ref, check_bucket_name, check_tag_name};
+pub use tls::tls_provider;
 
 #[cfg(test)]
 pub use clock::ManualClock;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use percent_encoding::percent_decode_str;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::{WebPkiSupportedAlgorithms, ring, verify_tls12_signature, verify_tls13_signature};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
@@ -15,7 +15,7 @@ use tokio_postgres::config::{Host, SslMode};
 use tokio_postgres_rustls::MakeRustlsConnect;
 
 use super::Cause;
-use crate::model::{Code, Result};
+use crate::model::{Code, Result, tls_provider};
 
 /// Whose certificates to accept.
 #[derive(Debug, PartialEq, Eq)]
@@ -69,9 +69,7 @@ pub fn describe(url: &str) -> String {
 }
 
 pub fn connector(trust: &Trust) -> Result<MakeRustlsConnect, Cause> {
-    // It fails only when a provider is installed already.
-    let _ = ring::default_provider().install_default();
-    let builder = ClientConfig::builder();
+    let builder = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()?;
     let builder = match trust {
         Trust::System => {
             let found = MakeRustlsConnect::with_native_certs();
@@ -86,7 +84,7 @@ pub fn connector(trust: &Trust) -> Result<MakeRustlsConnect, Cause> {
             builder.with_root_certificates(roots)
         }
         Trust::Anyone => {
-            let verifier = AnyCertificate(ring::default_provider().signature_verification_algorithms);
+            let verifier = AnyCertificate(tls_provider().signature_verification_algorithms);
             builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier))
         }
     };

@@ -13,7 +13,7 @@ use object_store::{BackoffConfig, ClientOptions, RetryConfig};
 use super::s3::S3;
 use super::tap::Tap;
 use super::{Bucket, Cloud, Provider};
-use crate::model::{Code, Result};
+use crate::model::{Code, Result, tls_provider};
 use crate::store::backing::{Access, is_plain};
 
 pub const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
@@ -46,8 +46,7 @@ impl Cloud {
         if !is_name || !(prefix.is_empty() || is_plain(prefix)) {
             return Err(invalid());
         }
-        // It fails only when a provider is installed already.
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        tls_provider();
         let (provider, built) = match scheme {
             "s3" | "s3a" => (Provider::S3, amazon(name, variables)),
             "gs" => (Provider::Google, google(name, variables)),

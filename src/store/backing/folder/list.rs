@@ -72,7 +72,7 @@ impl Walk {
             let Some(kind) = unless_gone(entry.file_type())? else { continue };
             let name = entry.file_name();
             // A name that is not UTF-8 cannot be a key, but an audit must still hear of the file.
-            let path = [&level.path, &*name.to_string_lossy(), if kind.is_dir() { "/" } else { "" }].concat();
+            let path = [level.path.as_str(), &*name.to_string_lossy(), if kind.is_dir() { "/" } else { "" }].concat();
             if path > resume && self.wants(&path) {
                 first.push((path, name));
                 if first.len() > self.names_at_once {
