@@ -63,13 +63,13 @@ impl Holdings {
     }
 
     /// Whether the denies leave anything of what `pattern` allows below `prefix`.
-    pub fn survives(&self, action: Action, pattern: &Pattern, prefix: Resource) -> bool {
+    fn survives(&self, action: Action, pattern: &Pattern, prefix: Resource) -> bool {
         pattern.samples(prefix).iter().any(|sample| !self.denies(action, prefix.with_key(sample)))
     }
 
     /// Whether the denies leave anything at all of what `pattern` allows.
     pub fn survives_anywhere(&self, action: Action, pattern: &Pattern) -> bool {
-        self.survives(action, pattern, Resource { bucket: pattern.bucket(), key: "" })
+        pattern.any_sample(|sample| !self.denies(action, sample))
     }
 
     /// Whether `prefix` is on the way down to something that is allowed, without being inside it.

@@ -4,6 +4,7 @@
 
 mod access;
 mod admit;
+mod backing;
 mod change;
 mod explain;
 mod file;
@@ -11,9 +12,12 @@ mod grants;
 mod kind;
 mod layout;
 mod pattern;
+mod review;
 mod schedule;
 mod scope;
 mod spelling;
+#[cfg(test)]
+mod tests;
 mod warnings;
 mod zone;
 
@@ -23,8 +27,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub use admit::{Attempt, Facts, Op, Permit, Route, Verdict};
+pub use backing::{BackingPolicy, Cloud};
 pub use explain::{Access, Explanation};
 pub use kind::Kind;
+pub use review::AccessChange;
 pub use schedule::Schedule;
 pub use scope::{Next, Scope};
 pub use zone::Zone;
@@ -44,6 +50,7 @@ pub struct Rules {
     groups: Vec<String>,
     principals: BTreeMap<Principal, Holdings>,
     schedules: Vec<Schedule>,
+    backing: backing::Settings,
 }
 
 impl Rules {

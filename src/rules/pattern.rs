@@ -16,6 +16,18 @@ pub fn glob_matches(glob: &str, segment: &str) -> bool {
     middle.split('*').try_fold(rest, |rest, piece| rest.split_once(piece).map(|(_, after)| after)).is_some()
 }
 
+fn glob_meet(a: &str, b: &str) -> Option<String> {
+    if let Some((_, narrow)) = [(a, b), (b, a)].into_iter().find(|(wide, narrow)| glob_matches(wide, narrow)) {
+        return Some(narrow.to_owned());
+    }
+    let ends = |glob: &'_ str| Some((glob.find('*')?, glob.rfind('*')?));
+    let ((a_first, a_last), (b_first, b_last)) = (ends(a)?, ends(b)?);
+    let (leads, tails) = ([&a[..a_first], &b[..b_first]], [&a[a_last + 1..], &b[b_last + 1..]]);
+    let lead = leads.into_iter().find(|lead| leads.iter().all(|other| lead.starts_with(other)))?;
+    let tail = tails.into_iter().find(|tail| tails.iter().all(|other| tail.ends_with(other)))?;
+    Some(format!("{lead}{}{}*{tail}", &a[a_first..a_last], &b[b_first..b_last]))
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 enum Buckets {
     Main,
@@ -136,6 +148,39 @@ impl Pattern {
             }
         }
         rests
+    }
+
+    /// The keys that both patterns match, as a pattern, or `None` if there are none. Where two segments both have a
+    /// `*` and neither holds the other, the result stands for most of those keys rather than all.
+    pub fn meet(&self, other: &Self) -> Option<Self> {
+        let buckets = match (&self.buckets, &other.buckets) {
+            (Buckets::All, _) => return Some(other.clone()),
+            (_, Buckets::All) => return Some(self.clone()),
+            (Buckets::Main, Buckets::Main) => Buckets::Main,
+            (Buckets::Further(ours), Buckets::Further(theirs)) => Buckets::Further(glob_meet(ours, theirs)?),
+            _ => return None,
+        };
+        let (mut ours, mut theirs) = (self.path.split_inclusive('/'), other.path.split_inclusive('/'));
+        let mut path = String::new();
+        loop {
+            match (ours.next(), theirs.next()) {
+                (Some(a), Some(b)) if a.ends_with('/') == b.ends_with('/') => path += &glob_meet(a, b)?,
+                (Some(_), Some(_)) => return None,
+                (Some(rest), None) | (None, Some(rest)) => path += rest,
+                (None, None) => break,
+            }
+        }
+        let bucket = if let Buckets::Further(name) = &buckets { format!("s3://{name}/") } else { String::new() };
+        let star = if path.is_empty() || path.ends_with('/') { "*" } else { "" };
+        Some(Self { text: format!("{bucket}{path}{star}"), buckets, path })
+    }
+
+    /// Whether `test` holds for one of the samples that stand for everything the pattern matches.
+    pub fn any_sample(&self, test: impl Fn(Resource) -> bool) -> bool {
+        let buckets = if self.buckets == Buckets::All { vec![None, Some(FREE)] } else { vec![self.bucket()] };
+        buckets
+            .into_iter()
+            .any(|bucket| self.samples(Resource { bucket, key: "" }).iter().any(|key| test(Resource { bucket, key })))
     }
 
     /// For a key that matches: a bound after the run of matches that it belongs to.

@@ -1,5 +1,6 @@
 //! Reads a rules file. Whatever is not understood is an error with its line, its cause and the likely fix.
 
+mod backing;
 mod compactions;
 mod grants;
 mod reader;
@@ -20,7 +21,8 @@ pub fn parse(text: &str) -> Result<Rules> {
     let lines = Lines::of(source);
     let document = DeTable::parse(source).map_err(|error| not_toml(source, &lines, &error))?;
     let document = DeValue::Table(document.into_inner());
-    let top = Field::top(&document, &lines).table("a rules file", &["zones", "groups", "grants", "compactions"])?;
+    let top = Field::top(&document, &lines)
+        .table("a rules file", &["zones", "groups", "grants", "compactions", "backing"])?;
     if top.is_empty() {
         return Err(mistake(1, "the file holds no rules; start from the output of `lakegate rules show`"));
     }
@@ -28,8 +30,9 @@ pub fn parse(text: &str) -> Result<Rules> {
     let groups = grants::Groups::read(&top)?;
     let grants = top.list("grants", grants::read)?;
     let schedules = top.list("compactions", |field| compactions::read(field, &zones))?;
+    let backing = top.read("backing", backing::read)?.unwrap_or_default();
     let principals = groups.holdings(&grants);
-    Ok(Rules { text: text.to_owned(), zones, grants, groups: groups.names(), principals, schedules })
+    Ok(Rules { text: text.to_owned(), zones, grants, groups: groups.names(), principals, schedules, backing })
 }
 
 fn not_toml(source: &str, lines: &Lines, error: &toml::de::Error) -> Error {

@@ -65,6 +65,14 @@ impl<'a> Field<'a> {
         units::parse_duration(text).map_err(|error| self.mistake(error.message))
     }
 
+    /// A duration, or `None` for the word that stands for no limit.
+    pub fn duration_or(&self, unlimited: &str) -> Result<Option<Duration>> {
+        if self.value.as_str().is_some_and(|text| text.eq_ignore_ascii_case(unlimited)) {
+            return Ok(None);
+        }
+        self.duration().map(Some).map_err(|error| error.code.because(format!("{}, or {unlimited:?}", error.message)))
+    }
+
     pub fn size(&self) -> Result<u64> {
         let text = self.value.as_str().ok_or_else(|| self.mistyped("a size in quotes, such as \"256MiB\""))?;
         units::parse_size(text).map_err(|error| self.mistake(error.message))

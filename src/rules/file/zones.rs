@@ -1,7 +1,5 @@
 //! Reads the `[zones.NAME]` tables.
 
-use std::time::Duration;
-
 use super::check_name;
 use super::reader::{Field, Table, mistake};
 use crate::model::{RESERVED_PREFIX, Result};
@@ -68,7 +66,7 @@ fn zone(field: Field) -> Result<Zone> {
     Ok(Zone {
         name: name.to_owned(),
         immutable,
-        history: table.read("history", history)?.unwrap_or(Some(DEFAULT_HISTORY)),
+        history: table.read("history", |field| field.duration_or("forever"))?.unwrap_or(Some(DEFAULT_HISTORY)),
         landing_window: table.read("landing_window", by_date)?,
         erase_delay: table.read("erase_delay", |field| field.duration())?,
         expire_after: table.read("expire_after", expiry)?,
@@ -80,16 +78,6 @@ fn zone(field: Field) -> Result<Zone> {
         line: field.line,
         prefix,
         layouts,
-    })
-}
-
-fn history(field: Field) -> Result<Option<Duration>> {
-    if field.text().is_ok_and(|text| text.eq_ignore_ascii_case("forever")) {
-        return Ok(None);
-    }
-    field.duration().map(Some).map_err(|mut error| {
-        error.message += ", or \"forever\"";
-        error
     })
 }
 

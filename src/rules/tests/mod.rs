@@ -1,0 +1,101 @@
+//! Tests of the rules through their public interface, and what those tests share.
+
+mod access;
+mod admit;
+mod backing;
+mod file;
+mod layout;
+mod properties;
+
+use super::*;
+use crate::model::{Action, Code, Conditions, Entry, Id, Object, Time, Version};
+
+const NOW: &str = "2026-05-01T12:00:00Z";
+const DAY: &str = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/";
+const FILE: &str = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/page=00000.jsonl.gz";
+
+const GRANTS: &str = r#"
+[groups]
+analysts = ["bi", "notebooks"]
+
+[[grants]]
+to = ["ingest"]
+allow = ["list", "read", "write"]
+on = ["raw/source=stripe/*"]
+
+[[grants]]
+to = ["etl"]
+allow = ["list", "read", "write", "delete"]
+on = ["processed/transactions/", "s3://exports/daily/*"]
+
+[[grants]]
+to = ["analysts"]
+allow = ["list", "read"]
+on = ["*"]
+
+[[grants]]
+to = ["analysts"]
+deny = ["list", "read"]
+on = ["raw/source=*/entity=customers/*"]
+"#;
+
+/// The default zones with more lines in each of the first two, and the grants above.
+fn lake_with(raw: &str, processed: &str) -> Rules {
+    let zones = DEFAULT_RULES.replace("immutable = true", &format!("immutable = true\n{raw}"));
+    let zones = zones.replace("history = \"30d\"", &format!("history = \"30d\"\n{processed}"));
+    Rules::parse(&(zones + GRANTS)).unwrap()
+}
+
+fn lake() -> Rules {
+    lake_with("", "")
+}
+
+fn who(name: &str) -> Principal {
+    Principal::new(name)
+}
+
+fn now() -> Time {
+    NOW.parse().unwrap()
+}
+
+fn entry(writer: &str, size: u64) -> Entry {
+    let object = serde_json::json!({"content": Id::new(now()), "size": size, "etag": "e", "sha256": null});
+    let object: Object = serde_json::from_value(object).unwrap();
+    Entry { version: Version(7), time: now(), principal: who(writer), object }
+}
+
+fn holding(entry: &Entry) -> Facts<'_> {
+    Facts { visible: Some(entry), committed: Some(entry), ..Facts::default() }
+}
+
+fn put(size: u64) -> Op {
+    Op::Write { size: Some(size) }
+}
+
+fn attempt(rules: &Rules, name: &str, op: Op, key: &str, facts: &Facts) -> Result<Verdict> {
+    let (who, on, conditions) = (&who(name), Resource::parse(key), &Conditions::default());
+    rules.admit(&Attempt { who, on, op, conditions, in_transaction: false, now: now() }, facts)
+}
+
+#[track_caller]
+fn permit(verdict: Result<Verdict>) -> Permit {
+    match verdict {
+        Ok(Verdict::Permit(permit)) => permit,
+        other => panic!("not permitted: {other:?}"),
+    }
+}
+
+/// The message of a refusal with this code.
+#[track_caller]
+fn refusal(verdict: Result<Verdict>, code: Code) -> String {
+    let error = verdict.unwrap_err();
+    assert_eq!(error.code, code, "{error}");
+    error.message
+}
+
+#[track_caller]
+fn assert_says(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{text:?} lacks {part:?}");
+    }
+}
