@@ -158,7 +158,13 @@ impl Backing for Cloud {
         }
         let location = self.location(path).map_err(|_| Fault::Missing)?;
         let options = GetOptions { if_match: etag.map(quoted), range: range.map(Into::into), ..GetOptions::default() };
-        let object = self.bucket.get_opts(&location, options).await.map_err(fault)?;
+        let object = match self.bucket.get_opts(&location, options).await.map_err(fault) {
+            // Azure fails If-Match also for a blob that is not there.
+            Err(Fault::Changed) if self.provider == Provider::Azure && self.head(&location).await?.is_none() => {
+                Err(Fault::Missing)
+            }
+            object => object,
+        }?;
         let stat = stat_of(&object.meta)?;
         // Not every compatible store honours If-Match.
         stat.select(None, etag)?;

@@ -1,6 +1,7 @@
 //! A folder on a local disk as the backing store. This file moves the work of `tree` off the async threads.
 
 mod list;
+mod sync;
 mod tree;
 
 use std::fs::File;

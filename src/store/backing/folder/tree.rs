@@ -4,19 +4,19 @@
 //! before the write returns. Paths are opened a segment at a time and symbolic links are not followed, so nothing
 //! outside the root is ever reached.
 
-use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
 use std::time::SystemTime;
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::RwLock;
 use rustix::fs::{AtFlags, OFlags, RenameFlags, linkat, mkdirat, openat, renameat, renameat_with, unlinkat};
 use rustix::io::Errno;
 
+use super::sync::Syncs;
 use crate::model::{Id, RESERVED_PREFIX, Time};
 use crate::store::backing::{Access, Fault, Mode, Outcome, Piece, Stat, is_plain};
 
@@ -34,14 +34,7 @@ pub struct Tree {
     drafted: AtomicU64,
     /// Held exclusively from making a folder to syncing its name, so that a folder found is a folder durable.
     making: RwLock<()>,
-    syncs: Mutex<HashMap<u64, Weak<FolderSync>>>,
-}
-
-/// Lets one sync of a folder serve every writer that was waiting when it started.
-#[derive(Default)]
-struct FolderSync {
-    started: AtomicU64,
-    finished: Mutex<u64>,
+    syncs: Syncs,
 }
 
 pub struct Draft {
@@ -78,14 +71,15 @@ impl Tree {
             fs::create_dir_all(path)?;
             File::open(path.join(".."))?.sync_all()?;
         }
+        let root = File::open(path.join("."))?;
         let mut tree = Self {
             path: path.canonicalize()?,
-            root: File::open(path.join("."))?,
+            syncs: Syncs::new(&root),
+            root,
             access,
             drafts: None,
             drafted: AtomicU64::new(0),
             making: RwLock::default(),
-            syncs: Mutex::default(),
         };
         if access == Access::Write {
             tree.drafts = Some(Arc::new(tree.claim_drafts()?));
@@ -185,7 +179,7 @@ impl Tree {
             // The kernel's own stamp is coarse and inodes are reused, so two files could share an ETag.
             draft.file.set_modified(SystemTime::now())?;
         }
-        draft.file.sync_all()?;
+        self.syncs.file(&self.root, &draft.file)?;
         let etag = stat_of(&draft.file.metadata()?).etag;
         let (parent, name) = split(path);
         for _ in 0..ATTEMPTS {
@@ -195,7 +189,7 @@ impl Tree {
                 folder => folder?,
             };
             if give_name(&draft, &folder, name, mode)? {
-                self.sync(&folder)?;
+                self.syncs.folder(&folder)?;
                 return Ok(etag);
             }
         }
@@ -207,7 +201,7 @@ impl Tree {
         let Some((folder, name)) = self.parent(path)? else { return Ok(()) };
         if file_in(&folder, name)?.is_some() {
             present(unlinkat(&folder, name, AtFlags::empty()))?;
-            self.sync(&folder)?;
+            self.syncs.folder(&folder)?;
         }
         self.prune(split(path).0);
         Ok(())
@@ -223,25 +217,6 @@ impl Tree {
             }
             folder = parent;
         }
-    }
-
-    fn sync(&self, folder: &File) -> io::Result<()> {
-        let inode = folder.metadata()?.ino();
-        let shared = {
-            let mut syncs = self.syncs.lock();
-            syncs.retain(|_, sync| sync.strong_count() > 0);
-            let shared: Arc<FolderSync> = syncs.get(&inode).and_then(Weak::upgrade).unwrap_or_default();
-            syncs.insert(inode, Arc::downgrade(&shared));
-            shared
-        };
-        let too_early = shared.started.load(Ordering::SeqCst);
-        let mut finished = shared.finished.lock();
-        if *finished <= too_early {
-            let number = shared.started.fetch_add(1, Ordering::SeqCst) + 1;
-            folder.sync_all()?;
-            *finished = number;
-        }
-        Ok(())
     }
 }
 
