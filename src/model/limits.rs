@@ -23,7 +23,10 @@ pub const BUCKETS: usize = 10_000;
 pub const VALUE_BYTES: usize = 60 << 10;
 pub const RULES_BYTES: usize = 1 << 20;
 
-pub const TRANSACTION_FILES: u64 = 100_000;
+/// The keys that one transaction may stage: 100,000 files, and room for their markers.
+pub const TRANSACTION_FILES: u64 = 110_000;
+/// The keys that one commit may change, counting those that a replace or a restore deletes.
+pub const COMMIT_KEYS: u64 = 2 * TRANSACTION_FILES;
 pub const TRANSACTION_REPLACES: usize = 1000;
 pub const TRANSACTION_TTL_DEFAULT: Duration = Duration::from_hours(1);
 pub const TRANSACTION_TTL: Duration = Duration::from_hours(24 * 7);
@@ -36,6 +39,9 @@ pub const SCRATCH_FILES: u64 = 1_000_000;
 pub const SCRATCH_BYTES: u64 = 10 << 40;
 /// Scratch folders and multipart uploads go after this long without a write.
 pub const IDLE: Duration = Duration::from_hours(24 * 7);
+
+/// How long a repeated CompleteMultipartUpload gets the first one's result.
+pub const COMPLETION_MEMORY: Duration = Duration::from_hours(24);
 
 /// Commits get 503 once the oldest entry that is not in the bucket is this old.
 pub const SHIPPING_LAG: Duration = Duration::from_secs(10);

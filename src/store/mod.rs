@@ -1,4 +1,101 @@
-//! The catalog, the ledger and the bytes.
+//! The catalog, the ledger and the bytes. The catalog is the authority; the bucket follows it.
+//!
+//! Every change is made in a [`Tx`], and only [`Tx::commit`] makes a version. Background work comes as `*_once`
+//! steps that are safe to repeat and to cut off, so that a caller can drive them on a timer or by hand.
 
 pub mod backing;
+pub mod bytes;
+pub mod catalog;
+mod collect;
+mod commit;
 pub mod kv;
+pub mod ledger;
+mod node;
+
+use std::collections::HashSet;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, RwLock};
+use tokio::sync::watch;
+
+use self::backing::Backing;
+pub use self::catalog::Tx;
+use self::catalog::{Group, HEAD, Head, Policy};
+pub use self::commit::Commit;
+use self::kv::{Kv, Source};
+use self::ledger::Tenure;
+use crate::model::{Clock, Hash, Id, Result, Time};
+
+#[derive(Clone)]
+pub struct Store(Arc<Shared>);
+
+pub struct Shared {
+    kv: Arc<dyn Kv>,
+    pub backing: Arc<dyn Backing>,
+    clock: Arc<dyn Clock>,
+    /// This process. A restart gets a new id, which abandons the old one's intents.
+    node: Id,
+    group: Arc<tokio::sync::Mutex<Option<Group>>>,
+    /// The compiled policy, with the stamp of the head it was read under.
+    policy: RwLock<Option<(Hash, Arc<Policy>)>>,
+    /// The intents whose writers are still at work in this process.
+    writing: Mutex<HashSet<Id>>,
+    tenure: Mutex<Tenure>,
+    shipping: tokio::sync::Mutex<()>,
+    changed: watch::Sender<()>,
+}
+
+impl Deref for Store {
+    type Target = Shared;
+
+    fn deref(&self) -> &Shared {
+        &self.0
+    }
+}
+
+impl Store {
+    /// Touches neither store. `load` and `claim` come next.
+    pub fn new(kv: Arc<dyn Kv>, backing: Arc<dyn Backing>, clock: Arc<dyn Clock>) -> Self {
+        Self(Arc::new(Shared {
+            node: Id::new(clock.now()),
+            kv,
+            backing,
+            clock,
+            group: Arc::default(),
+            policy: RwLock::default(),
+            writing: Mutex::default(),
+            tenure: Mutex::default(),
+            shipping: tokio::sync::Mutex::default(),
+            changed: watch::Sender::new(()),
+        }))
+    }
+
+    pub fn now(&self) -> Time {
+        self.clock.now()
+    }
+
+    pub fn new_id(&self) -> Id {
+        Id::new(self.now())
+    }
+
+    /// The durable catalog, for reads outside a [`Tx`].
+    pub fn rows(&self) -> &dyn Source {
+        &*self.kv
+    }
+
+    pub async fn head(&self) -> Result<Head> {
+        Ok(HEAD.row().get(self.rows()).await?.unwrap_or_default())
+    }
+
+    /// Signals after this process writes to the catalog. Other gateways' writes are found by polling.
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.changed.subscribe()
+    }
+
+    /// Waits for the last write, and leaves the catalog clean.
+    pub async fn close(&self) -> Result<()> {
+        let _no_writer = self.group.lock().await;
+        self.kv.close().await
+    }
+}

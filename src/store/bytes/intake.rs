@@ -1,0 +1,138 @@
+//! Takes in a body: counts it, hashes each byte once for each algorithm, and holds it to what was promised.
+
+use bytes::{Bytes, BytesMut};
+use futures::TryStreamExt;
+use sha2::{Digest as _, Sha256};
+use tokio::task::{JoinHandle, spawn_blocking};
+
+use crate::model::{Checksum, Checksummer, Code, Hash, Payload, Result, limits};
+
+/// A body is handed on in blocks of about this size, and one that fits in a block is written with one call.
+pub(super) const BLOCK_BYTES: usize = 512 << 10;
+/// Below this, hashing costs less than handing it to another thread.
+const INLINE_BYTES: usize = 32 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Hashes {
+    pub size: u64,
+    /// In hex.
+    pub md5: String,
+    pub sha256: Hash,
+    pub checksum: Option<Checksum>,
+}
+
+/// A hasher that works on one block in the background while the next arrives.
+enum Lane<S> {
+    Idle(S),
+    Busy(JoinHandle<S>),
+}
+
+impl<S: Send + 'static> Lane<S> {
+    async fn state(self) -> Result<S> {
+        match self {
+            Self::Idle(state) => Ok(state),
+            Self::Busy(job) => Ok(job.await?),
+        }
+    }
+
+    async fn feed(self, block: Bytes, update: fn(&mut S, &[u8])) -> Result<Self> {
+        let mut state = self.state().await?;
+        if block.len() <= INLINE_BYTES {
+            update(&mut state, &block);
+            return Ok(Self::Idle(state));
+        }
+        Ok(Self::Busy(spawn_blocking(move || {
+            update(&mut state, &block);
+            state
+        })))
+    }
+}
+
+type Others = (Sha256, Option<Checksummer>);
+
+pub struct Intake {
+    payload: Payload,
+    seen: u64,
+    ended: bool,
+    /// MD5 is the slow one, so it has a thread to itself. None after a failure.
+    lanes: Option<(Lane<md5::Context>, Lane<Others>)>,
+}
+
+impl Intake {
+    pub fn new(payload: Payload) -> Result<Self> {
+        if payload.size > limits::PUT_BYTES {
+            return Err(Code::EntityTooLarge.because("one upload, copy or part may have up to 5 GiB; use more parts"));
+        }
+        let lanes =
+            (Lane::Idle(md5::Context::new()), Lane::Idle((Sha256::new(), payload.algorithm.map(Checksummer::new))));
+        Ok(Self { payload, seen: 0, ended: false, lanes: Some(lanes) })
+    }
+
+    pub fn size(&self) -> u64 {
+        self.payload.size
+    }
+
+    /// The next block. The last one comes only after the body has ended cleanly.
+    pub async fn next(&mut self) -> Result<Option<Bytes>> {
+        let (mut chunks, mut size) = (Vec::new(), 0);
+        while !self.ended && (size < BLOCK_BYTES || self.seen == self.payload.size) {
+            match self.payload.body.try_next().await? {
+                Some(chunk) => {
+                    size += chunk.len();
+                    self.seen += chunk.len() as u64;
+                    chunks.push(chunk);
+                }
+                None => self.ended = true,
+            }
+            if self.seen > self.payload.size || self.ended && self.seen < self.payload.size {
+                let (declared, how) = (self.payload.size, if self.ended { "fewer" } else { "more" });
+                return Err(
+                    Code::IncompleteBody.because(format!("the body has {how} than the {declared} bytes declared"))
+                );
+            }
+        }
+        let block = match chunks.as_slice() {
+            _ if size == 0 => return Ok(None),
+            [only] => only.clone(),
+            several => several
+                .iter()
+                .fold(BytesMut::with_capacity(size), |mut block, chunk| {
+                    block.extend_from_slice(chunk);
+                    block
+                })
+                .freeze(),
+        };
+        if let Some((md5, others)) = self.lanes.take() {
+            let others = others.feed(block.clone(), |(sha256, checksum), block| {
+                sha256.update(block);
+                checksum.iter_mut().for_each(|checksum| checksum.update(block));
+            });
+            let others = others.await?;
+            self.lanes = Some((md5.feed(block.clone(), |md5, block| md5.consume(block)).await?, others));
+        }
+        Ok(Some(block))
+    }
+
+    /// Reads whatever is left, and checks the whole against the client's digests.
+    pub async fn finish(mut self) -> Result<Hashes> {
+        while self.next().await?.is_some() {}
+        let (md5, others) = self.lanes.ok_or_else(|| Code::InternalError.because("hashing failed"))?;
+        let (md5, (sha256, checksum)) = (md5.state().await?.finalize().0, others.state().await?);
+        let sha256 = Hash::from(sha256);
+        let checksum = checksum.map(|checksum| checksum.finish(sha256));
+        let mismatch =
+            |name: &str| Code::BadDigest.because(format!("the body does not match its {name}; send it again"));
+        if self.payload.sha256.is_some_and(|promised| promised != sha256) {
+            return Err(Code::XAmzContentSHA256Mismatch.because("the body does not match its x-amz-content-sha256"));
+        }
+        if self.payload.md5.is_some_and(|promised| promised != md5) {
+            return Err(mismatch("Content-MD5"));
+        }
+        if let (Some(promised), Some(actual)) = ((self.payload.promised)()?, &checksum)
+            && promised != actual.value
+        {
+            return Err(mismatch(&format!("{} checksum", actual.algorithm.name())));
+        }
+        Ok(Hashes { size: self.seen, md5: hex::encode(md5), sha256, checksum })
+    }
+}

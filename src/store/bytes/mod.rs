@@ -1,0 +1,21 @@
+//! Where bytes lie, and how they get there.
+//!
+//! Content lies at its own key or in blobs. No byte is sent before its intent is durable, none is deleted before
+//! its last reference is durably gone, and nothing at an own key is replaced unless that key's slot names it.
+
+mod content;
+mod intake;
+mod intent;
+mod read;
+mod rediscover;
+mod settle;
+mod slot;
+mod stage;
+mod sweep;
+
+pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_path, parts_after, parts_of};
+pub use intake::{Hashes, Intake};
+pub use read::{Spot, digest};
+pub use settle::Backlog;
+pub use slot::{Occupant, SLOTS, Slot};
+pub use stage::Staged;

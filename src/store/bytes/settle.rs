@@ -1,0 +1,341 @@
+//! The settler brings each own key up to date with the catalog, once the change is in the bucket's ledger.
+//!
+//! A visit claims the slot, looks at what is there, saves it to a blob if history needs it, writes, and records.
+//! Cut off anywhere, it leaves a claim that the next visit turns into a doubt and clears up by hash.
+
+use std::time::Duration;
+
+use futures::{StreamExt, stream};
+
+use super::intent::{Aim, INTENTS};
+use super::slot::{LATE_LANDING, Pending, QUEUE, REVISITS, Revisit, Step};
+use super::{BLOBS, CONTENT, Content, Occupant, Place, Print, SLOTS, Slot, own_path};
+use crate::model::{Address, Code, Id, Metadata, Object, Result, Time, Version, limits};
+use crate::store::backing::{Fault, Mode, Piece, Stat, Target};
+use crate::store::catalog::LIVE;
+use crate::store::{Store, Tx};
+
+const VISITS_AT_ONCE: usize = 32;
+const REVISIT_AFTER: Duration = Duration::from_mins(1);
+/// How far a store's clock may run behind ours. An older object is a stranger's, even with the bytes of a doubt.
+const CLOCK_SLACK: Duration = Duration::from_mins(1);
+
+/// What the settler has left to do.
+pub struct Backlog {
+    pub unsettled: u64,
+    /// The keys that it cannot settle, with the reasons.
+    pub blocked: Vec<(Address, String)>,
+}
+
+/// A claimed slot.
+struct Visit {
+    id: Id,
+    began: Time,
+    address: Address,
+    path: String,
+    slot: Slot,
+    wanted: Option<Object>,
+}
+
+/// What lies at the key.
+enum Seen {
+    Nothing,
+    Ours(Occupant),
+    Stranger,
+}
+
+/// How a visit ended. Each says for certain what the key holds; an error does not.
+enum End {
+    Settled(Option<Occupant>),
+    /// Nothing was written, and something moved meanwhile: try again soon.
+    Again,
+    /// Nothing was written, and the key stays a blob for now.
+    Postponed {
+        blocked: Option<&'static str>,
+    },
+}
+
+const STRANGER: End =
+    End::Postponed { blocked: Some("the backing store has a file there that the gateway did not write") };
+const NO_SOURCE: End = End::Postponed { blocked: Some("its bytes were changed or removed behind the gateway") };
+
+impl Store {
+    /// Visits the keys that are ready, and gives how many it finished with.
+    pub async fn settle_once(&self) -> Result<usize> {
+        let unshipped = self.head().await?.shipped.next().0.to_be_bytes();
+        let queue = QUEUE.row().range(self.rows(), &[], Some(&unshipped), limits::PAGE).await?;
+        let (flags, files): (Vec<_>, Vec<_>) =
+            queue.into_iter().map(|found| found.value).partition(|it| it.key.is_success_flag());
+        let mut done = self.visit_all(&files).await?;
+        // A direct reader takes the flag to mean that its folder is whole.
+        let mut ready = Vec::new();
+        for flag in flags {
+            let folder = flag.key.strip_suffix(flag.key.name()).unwrap_or_default();
+            let waits_for = |file: &Address| file.bucket == flag.bucket && file.key.starts_with(folder);
+            if files.iter().filter(|file| waits_for(file)).all(|file| done.contains(file)) {
+                ready.push(flag);
+            }
+        }
+        done.extend(self.visit_all(&ready).await?);
+        Ok(done.len())
+    }
+
+    pub async fn backlog(&self) -> Result<Backlog> {
+        let revisits = REVISITS.row().all(self.rows()).await?;
+        let blocked = revisits.into_iter().filter_map(|revisit| Some((revisit.address, revisit.blocked?))).collect();
+        Ok(Backlog { unsettled: QUEUE.row().count(self.rows()).await?, blocked })
+    }
+
+    /// Whether every change up to `version` has had its visit.
+    pub async fn is_settled_through(&self, version: Version) -> Result<bool> {
+        Ok(QUEUE.row().range(self.rows(), &[], Some(&version.next().0.to_be_bytes()), 1).await?.is_empty())
+    }
+
+    /// Gives the keys that left the queue. One key's fault holds up no other, and is an error only if all failed.
+    async fn visit_all(&self, addresses: &[Address]) -> Result<std::collections::HashSet<Address>> {
+        let visit = |address: Address| async move { (self.visit(&address).await, address) };
+        let mut visits = stream::iter(addresses.to_vec()).map(visit).buffer_unordered(VISITS_AT_ONCE);
+        let (mut done, mut fault) = (std::collections::HashSet::new(), None);
+        while let Some((outcome, address)) = visits.next().await {
+            match outcome {
+                Ok(true) => drop(done.insert(address)),
+                Ok(false) => {}
+                Err(error) => fault = Some(error),
+            }
+        }
+        fault.filter(|_| done.is_empty()).map_or(Ok(done), Err)
+    }
+
+    async fn visit(&self, address: &Address) -> Result<bool> {
+        let Some(visit) = self.claim_visit(address).await? else { return Ok(false) };
+        let end = match self.bring_up_to_date(&visit).await {
+            Err(error) if error.code == Code::InvalidObjectState => {
+                End::Postponed { blocked: Some("its bytes are archived") }
+            }
+            end => end?,
+        };
+        self.record_visit(visit, end).await
+    }
+
+    async fn claim_visit(&self, address: &Address) -> Result<Option<Visit>> {
+        self.require_ownership()?;
+        let mut tx = self.begin().await?;
+        tx.require_leader().await?;
+        let slot = SLOTS.at(address).get(&tx).await?;
+        let Some(mut slot) = slot.filter(|slot| slot.dirty.is_some_and(|version| version <= tx.head.shipped)) else {
+            return Ok(None);
+        };
+        if let Some(pending) = &slot.pending
+            && INTENTS.of(pending.id).exists(&tx).await?
+        {
+            return Ok(None);
+        }
+        let (id, now) = (self.new_id(), self.now());
+        slot.doubt_pending(if self.backing.lands_late() { now + LATE_LANDING } else { now });
+        let wanted = LIVE.at(address).get(&tx).await?.map(|entry| entry.object);
+        let step = wanted.as_ref().map_or(Step::Deleting, |object| Step::Writing(object.into()));
+        Slot { pending: Some(Pending { id, since: now, step }), ..slot.clone() }.save(&mut tx, address)?;
+        tx.conclude(Ok(Some(Visit { id, began: now, address: address.clone(), path: own_path(address), slot, wanted })))
+            .await
+    }
+
+    async fn bring_up_to_date(&self, visit: &Visit) -> Result<End> {
+        // With nothing of ours there, the conditional create is the look.
+        let stat = if visit.slot.may_be_filled() { self.backing.stat(&visit.path).await? } else { None };
+        let seen = match &stat {
+            Some(stat) => self.identify(visit, stat).await?,
+            None => Seen::Nothing,
+        };
+        let wanted = visit.wanted.as_ref();
+        let mode = match (seen, stat) {
+            (Seen::Ours(there), _) if wanted.is_some_and(|object| object.content == there.print.content) => {
+                return Ok(End::Settled(Some(there)));
+            }
+            (Seen::Ours(there), Some(stat)) => {
+                if !self.evacuate(visit, &there).await? {
+                    return Ok(End::Again);
+                }
+                Mode::Replace(stat.etag)
+            }
+            (Seen::Stranger, _) if wanted.is_none() && visit.slot.occupant.is_none() => return Ok(End::Settled(None)),
+            (Seen::Stranger, _) => return Ok(STRANGER),
+            _ => Mode::Create,
+        };
+        self.require_ownership()?;
+        match (wanted, mode) {
+            (Some(object), mode) => self.place(visit, object, &mode).await,
+            (None, Mode::Create) => Ok(End::Settled(None)),
+            (None, _) => Ok(self.backing.delete(&visit.path).await.map(|()| End::Settled(None))?),
+        }
+    }
+
+    async fn identify(&self, visit: &Visit, stat: &Stat) -> Result<Seen> {
+        let occupant = visit.slot.occupant.as_ref();
+        if let Some(occupant) = occupant.filter(|occupant| occupant.etag.as_ref() == Some(&stat.etag)) {
+            return Ok(Seen::Ours(occupant.clone()));
+        }
+        let doubts = visit.slot.doubts.iter().filter_map(|doubt| match doubt.step {
+            Step::Writing(print) if doubt.since <= stat.modified + CLOCK_SLACK => Some(print),
+            _ => None,
+        });
+        let candidates: Vec<_> = occupant
+            .map(|it| it.print)
+            .into_iter()
+            .chain(visit.wanted.as_ref().map(Print::from))
+            .chain(doubts)
+            .collect();
+        for print in candidates.into_iter().filter(|print| print.size == stat.size) {
+            if let Some(stat) = self.recognise(&visit.path, &print).await? {
+                return Ok(Seen::Ours(Occupant { print, etag: Some(stat.etag) }));
+            }
+        }
+        Ok(Seen::Stranger)
+    }
+
+    /// Makes sure that nothing needs the bytes at the key any more, and says whether that is so.
+    async fn evacuate(&self, visit: &Visit, there: &Occupant) -> Result<bool> {
+        let id = there.print.content;
+        let mut tx = self.begin().await?;
+        visit.reclaim(&tx).await?;
+        let Some(content) = CONTENT.of(id).get(&tx).await? else {
+            // A catalog rebuilt now would still expect the bytes, unless their release is shipped.
+            let shipped = tx.head.released <= tx.head.shipped;
+            return tx.conclude(Ok(shipped)).await;
+        };
+        if content.size == 0 || content.places.iter().any(|place| !place.is_at(&visit.address)) {
+            tx.forget_place(id, &visit.address).await?;
+            return tx.conclude(Ok(true)).await;
+        }
+        let writing = self.start_writing();
+        let name = format!("{id}.{}", writing.id);
+        writing.declare(&mut tx, Aim::Blob(name.clone()))?;
+        tx.finish().await?;
+
+        let target = Target { path: &format!("{BLOBS}{name}"), mode: &Mode::Any, metadata: &Metadata::new() };
+        let source = Piece { path: visit.path.clone(), size: content.size, etag: there.etag.clone() };
+        let etag = match self.backing.compose(target, &[source], true).await {
+            Err(Fault::Changed | Fault::Missing) => return Ok(false),
+            outcome => outcome?,
+        };
+        let mut tx = self.begin().await?;
+        visit.reclaim(&tx).await?;
+        let Some(mut content) = CONTENT.of(id).get(&tx).await? else { return Ok(false) };
+        writing.fulfil(&mut tx).await?;
+        content.places.retain(|place| !place.is_at(&visit.address));
+        content.places.push(Place::Blob { name, etag: Some(etag) });
+        CONTENT.of(id).put(&mut tx, &content)?;
+        tx.conclude(Ok(true)).await
+    }
+
+    async fn place(&self, visit: &Visit, object: &Object, mode: &Mode) -> Result<End> {
+        let Some(content) = CONTENT.of(object.content).get(self.rows()).await? else { return Ok(End::Again) };
+        let target = Target { path: &visit.path, mode, metadata: &object.metadata };
+        let written = match self.source_for(object.content, &content, &visit.address).await? {
+            _ if object.size == 0 => self.backing.put(target, bytes::Bytes::new()).await,
+            Some((pieces, is_blob)) => {
+                let moving = is_blob && content.references == 1 && visit.slot.doubts.is_empty();
+                self.backing.compose(target, &pieces, moving).await
+            }
+            None if CONTENT.of(object.content).get(self.rows()).await? == Some(content) => return Ok(NO_SOURCE),
+            None => return Ok(End::Again),
+        };
+        let settled = |etag| End::Settled(Some(Occupant { print: object.into(), etag: Some(etag) }));
+        match written {
+            Ok(etag) => Ok(settled(etag)),
+            // A retried write can collide with itself.
+            Err(fault @ (Fault::Exists | Fault::Changed | Fault::Missing)) => {
+                match self.recognise(&visit.path, &object.into()).await? {
+                    Some(stat) => Ok(settled(stat.etag)),
+                    None if matches!(fault, Fault::Exists) && !visit.slot.may_be_filled() => Ok(STRANGER),
+                    None => Ok(End::Again),
+                }
+            }
+            Err(Fault::Unholdable) => Ok(End::Postponed { blocked: None }),
+            Err(fault) => Err(fault.into()),
+        }
+    }
+
+    /// The pieces of the first place, other than `address`, that still has the bytes, and whether it is in blobs.
+    async fn source_for(&self, id: Id, content: &Content, address: &Address) -> Result<Option<(Vec<Piece>, bool)>> {
+        'places: for place in content.places.iter().filter(|place| !place.is_at(address)) {
+            let mut pieces = Vec::new();
+            for spot in self.spots(id, content, place).await? {
+                let Some(stat) = self.backing.stat(&spot.piece.path).await? else { continue 'places };
+                if spot.piece.etag.as_ref() == Some(&stat.etag) {
+                    pieces.push(spot.piece);
+                } else if let Some(etag) = self.reconfirm(&spot).await? {
+                    pieces.push(Piece { etag: Some(etag), ..spot.piece });
+                } else {
+                    continue 'places;
+                }
+            }
+            return Ok(Some((pieces, !place.is_own())));
+        }
+        Ok(None)
+    }
+
+    async fn record_visit(&self, visit: Visit, end: End) -> Result<bool> {
+        let (address, now) = (&visit.address, self.now());
+        let mut tx = self.begin().await?;
+        let mut slot = Slot { pending: None, ..visit.reclaim(&tx).await? };
+        let mut revisit = |due: Time, blocked: Option<&str>| {
+            REVISITS
+                .at(address)
+                .put(&mut tx, &Revisit { address: address.clone(), due, blocked: blocked.map(Into::into) })
+        };
+        match end {
+            End::Again => {
+                slot.save(&mut tx, address)?;
+                return tx.conclude(Ok(false)).await;
+            }
+            End::Postponed { blocked } => revisit(now + REVISIT_AFTER, blocked)?,
+            End::Settled(there) => {
+                // A doubt goes only after a look that began once it could no longer land.
+                slot.doubts.retain(|doubt| doubt.until > visit.began);
+                match slot.doubts.iter().map(|doubt| doubt.until).max() {
+                    Some(due) => revisit(due, None)?,
+                    None => REVISITS.at(address).delete(&mut tx),
+                }
+                tx.move_in(address, &mut slot, there).await?;
+            }
+        }
+        // The key may have changed again meanwhile.
+        if slot.dirty == visit.slot.dirty {
+            slot.dequeue(&mut tx, address);
+        }
+        slot.save(&mut tx, address)?;
+        tx.conclude(Ok(true)).await
+    }
+}
+
+impl Visit {
+    /// The slot as it is now, if the claim still stands.
+    async fn reclaim(&self, tx: &Tx) -> Result<Slot> {
+        tx.require_leader().await?;
+        let slot = SLOTS.at(&self.address).get(tx).await?;
+        let ours = slot.filter(|slot| {
+            slot.pending.as_ref().is_some_and(|it| it.id == self.id) && slot.occupant_id() == self.slot.occupant_id()
+        });
+        ours.ok_or_else(|| Code::ServiceUnavailable.because("the key changed hands while it was being settled"))
+    }
+}
+
+impl Tx {
+    /// Records what a key holds now. Content that lies at an own key beyond doubt needs no blob.
+    async fn move_in(&mut self, address: &Address, slot: &mut Slot, there: Option<Occupant>) -> Result<()> {
+        if let Some(former) = slot.occupant_id() {
+            self.forget_place(former, address).await?;
+        }
+        if let Some(Occupant { print, etag }) = &there
+            && let Some(mut content) = CONTENT.of(print.content).get(self).await?
+        {
+            content.lies_at(address, etag.clone());
+            if slot.doubts.is_empty() {
+                self.discard_blobs(print.content, &mut content).await?;
+            }
+            CONTENT.of(print.content).put(self, &content)?;
+        }
+        slot.occupant = there;
+        Ok(())
+    }
+}

@@ -1,0 +1,129 @@
+//! Slots: what the gateway has put at an own key, or may have. Whoever writes there claims the slot first.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::{Print, own_path};
+use crate::model::{Address, Id, Result, Time, Version};
+use crate::store::Tx;
+use crate::store::catalog::{Row, Table};
+
+/// By address, while there is anything to say.
+pub const SLOTS: Table<Slot> = Table::new("slot");
+/// The keys that the settler has yet to visit: by version, `_SUCCESS` last, then address.
+pub(super) const QUEUE: Table<Address> = Table::new("unsettled");
+/// By address: the keys that it will visit again later.
+pub(super) const REVISITS: Table<Revisit> = Table::new("revisit");
+
+/// How long after it was given up a write to a remote store may still land.
+pub(super) const LATE_LANDING: Duration = Duration::from_mins(15);
+const MAX_DOUBTS: usize = 16;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Slot {
+    pub occupant: Option<Occupant>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    /// Writes whose outcome is unknown. While there is one, the current version keeps its blob.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub doubts: Vec<Doubt>,
+    /// The version that last changed the key, until the settler has been.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub dirty: Option<Version>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Occupant {
+    pub print: Print,
+    pub etag: Option<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Pending {
+    /// A writer's claim has the id of its intent, and lasts as long as that does.
+    pub id: Id,
+    pub since: Time,
+    pub step: Step,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Step {
+    /// Bytes are on their way, but cannot show yet.
+    Streaming,
+    Writing(Print),
+    Deleting,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Doubt {
+    pub step: Step,
+    pub since: Time,
+    pub until: Time,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Revisit {
+    pub address: Address,
+    pub due: Time,
+    /// Why the key could not be settled, if someone has to act.
+    pub blocked: Option<String>,
+}
+
+impl Slot {
+    /// Whether the bucket is known to hold what the catalog says.
+    pub fn is_at_rest(&self) -> bool {
+        self.pending.is_none() && self.dirty.is_none()
+    }
+
+    /// Whether an object at the key could be the gateway's.
+    pub fn may_be_filled(&self) -> bool {
+        self.occupant.is_some() || self.pending.is_some() || !self.doubts.is_empty()
+    }
+
+    pub fn occupant_id(&self) -> Option<Id> {
+        self.occupant.as_ref().map(|occupant| occupant.print.content)
+    }
+
+    pub(super) fn save(&self, tx: &mut Tx, address: &Address) -> Result<()> {
+        if *self == Self::default() { SLOTS.at(address).remove(tx) } else { SLOTS.at(address).put(tx, self) }
+    }
+
+    /// Ends a claim whose holder is gone, remembering what it may have done.
+    pub(super) fn doubt_pending(&mut self, until: Time) {
+        let Some(Pending { since, step, .. }) = self.pending.take().filter(|it| it.step != Step::Streaming) else {
+            return;
+        };
+        match self.doubts.iter_mut().find(|doubt| doubt.step == step) {
+            Some(doubt) => doubt.until = until,
+            None => self.doubts.push(Doubt { step, since, until }),
+        }
+        self.doubts.drain(..self.doubts.len().saturating_sub(MAX_DOUBTS));
+    }
+
+    /// Takes the key off the settler's queue.
+    pub(super) fn dequeue(&mut self, tx: &mut Tx, address: &Address) {
+        if let Some(version) = self.dirty.take() {
+            queued(address, version).delete(tx);
+        }
+    }
+}
+
+fn queued(address: &Address, version: Version) -> Row<Address> {
+    QUEUE.row().number(version.0).bytes([u8::from(address.key.is_success_flag())]).address(address)
+}
+
+impl Tx {
+    /// Sends the settler to a key, once the present version is shipped.
+    pub async fn unsettle(&mut self, address: &Address) -> Result<()> {
+        if !self.store.backing.can_hold(&own_path(address)) {
+            return Ok(());
+        }
+        let mut slot = SLOTS.at(address).get(self).await?.unwrap_or_default();
+        slot.dequeue(self, address);
+        slot.dirty = Some(self.head.version);
+        queued(address, self.head.version).put(self, address)?;
+        slot.save(self, address)
+    }
+}

@@ -1,0 +1,167 @@
+//! Writing to the catalog: one `Tx` at a time, and every `Tx` that is waiting in one durable write.
+//!
+//! The flush queues on the same fair lock as the writers, so it runs after all who arrived before it, and the
+//! next group gathers while it syncs.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use tokio::sync::{OwnedMutexGuard, oneshot};
+
+use super::table::encode;
+use super::{HEAD, Head};
+use crate::model::{Code, Result, Time};
+use crate::store::Store;
+use crate::store::kv::{Batch, Pair, Source, Turn};
+
+/// The writes that will share one sync.
+pub struct Group {
+    turn: Box<dyn Turn>,
+    writes: Batch,
+    head: Head,
+    stored_head: Head,
+    waiters: Vec<oneshot::Sender<Result<()>>>,
+}
+
+/// The sole right to change the catalog. It reads its own writes, and dropping it discards them.
+///
+/// Every other writer waits meanwhile, so do no backing I/O while holding one, and read through it, not around it.
+pub struct Tx {
+    group: OwnedMutexGuard<Option<Group>>,
+    writes: Batch,
+    prefetched: HashMap<Vec<u8>, Option<Vec<u8>>>,
+    pub(in crate::store) head: Head,
+    pub(in crate::store) store: Store,
+}
+
+impl Store {
+    pub async fn begin(&self) -> Result<Tx> {
+        let mut group = self.group.clone().lock_owned().await;
+        let head = match &*group {
+            Some(open) => open.head,
+            None => {
+                let turn = self.kv.turn().await?;
+                let head = HEAD.row().get(&*turn).await?.unwrap_or_default();
+                *group = Some(Group { turn, writes: Batch::new(), head, stored_head: head, waiters: Vec::new() });
+                head
+            }
+        };
+        Ok(Tx { group, writes: Batch::new(), prefetched: HashMap::new(), head, store: self.clone() })
+    }
+
+    async fn flush(self) {
+        let mut open = self.group.lock().await;
+        let Some(Group { turn, mut writes, head, stored_head, waiters }) = open.take() else { return };
+        let outcome = async {
+            if head != stored_head {
+                writes.insert(HEAD.row().into_key(), Some(encode(&head)?));
+            }
+            turn.commit(writes).await
+        }
+        .await;
+        drop(open);
+        for waiter in waiters {
+            // A waiter that has gone no longer cares.
+            let _ = waiter.send(outcome.clone());
+        }
+        self.changed.send_replace(());
+    }
+}
+
+impl Tx {
+    pub fn head(&self) -> &Head {
+        &self.head
+    }
+
+    pub fn now(&self) -> Time {
+        self.store.now()
+    }
+
+    pub(super) fn write(&mut self, key: Vec<u8>, value: Option<Vec<u8>>) {
+        self.writes.insert(key, value);
+    }
+
+    /// Reads many rows in one round trip, where there is one to save.
+    pub async fn prefetch(&mut self, keys: impl Iterator<Item = Vec<u8>> + Send) -> Result<()> {
+        if self.store.kv.is_shared() {
+            let keys: Vec<_> = keys.collect();
+            let values = self.open().turn.get_many(&keys).await?;
+            self.prefetched.extend(keys.into_iter().zip(values));
+        }
+        Ok(())
+    }
+
+    /// Keeps the writes, and returns once they are durable.
+    pub async fn finish(self) -> Result<()> {
+        self.conclude(Ok(())).await
+    }
+
+    /// Keeps the writes if `outcome` is a success. Either way it waits for the writes that the outcome may rest on,
+    /// so that nobody is refused because of a file that they cannot read yet.
+    pub async fn conclude<T>(mut self, outcome: Result<T>) -> Result<T> {
+        let (sender, durable) = oneshot::channel();
+        let Some(group) = self.group.as_mut() else { return outcome };
+        let keeps = outcome.is_ok() && (!self.writes.is_empty() || self.head != group.head);
+        if group.waiters.is_empty() {
+            if !keeps {
+                return outcome;
+            }
+            tokio::spawn(self.store.clone().flush());
+        }
+        if keeps {
+            let mut writes = std::mem::take(&mut self.writes);
+            if writes.len() > group.writes.len() {
+                group.writes.append(&mut writes);
+            } else {
+                group.writes.extend(writes);
+            }
+            group.head = self.head;
+        }
+        group.waiters.push(sender);
+        drop(self);
+        durable.await.map_err(|_| Code::ServiceUnavailable.because("the gateway is shutting down; try again"))??;
+        outcome
+    }
+
+    fn open(&self) -> &Group {
+        self.group.as_ref().expect("a Tx holds an open group")
+    }
+}
+
+impl Drop for Tx {
+    /// A group that nobody will flush must not keep the turn from other gateways.
+    fn drop(&mut self) {
+        self.group.take_if(|group| group.waiters.is_empty());
+    }
+}
+
+#[async_trait]
+impl Source for Tx {
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let group = self.open();
+        match self.writes.get(key).or_else(|| group.writes.get(key)).or_else(|| self.prefetched.get(key)) {
+            Some(value) => Ok(value.clone()),
+            None => group.turn.get(key).await,
+        }
+    }
+
+    async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
+        let group = self.open();
+        let (mut from, mut pairs) = (from.to_vec(), Vec::new());
+        while pairs.len() < limit && from.as_slice() < to {
+            let stored = group.turn.scan(&from, to, limit).await?;
+            let end = match stored.last() {
+                Some((last, _)) if stored.len() == limit => [&last[..], &[0]].concat(),
+                _ => to.to_vec(),
+            };
+            let mut merged: Batch = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
+            for writes in [&group.writes, &self.writes] {
+                merged.extend(writes.range(from.clone()..end.clone()).map(|(key, value)| (key.clone(), value.clone())));
+            }
+            pairs.extend(merged.into_iter().filter_map(|(key, value)| Some((key, value?))));
+            from = end;
+        }
+        pairs.truncate(limit);
+        Ok(pairs)
+    }
+}

@@ -1,0 +1,105 @@
+//! Everything that a commit can do. These are stored forms: add variants and optional fields, and change none.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{BucketId, Hash, Id, Object, ObjectKey, Part, Principal, Tags, Time, Version};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub enum Change {
+    /// Opens the ledger.
+    Lake {
+        id: Id,
+        master: Hash,
+    },
+    Put {
+        #[serde(default, skip_serializing_if = "BucketId::is_main")]
+        bucket: BucketId,
+        key: ObjectKey,
+        object: Box<Object>,
+        /// The backing store's ETag, when the bytes were at their own key before the commit.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        stored: Option<String>,
+    },
+    /// Some of the parts of content that a later `Put` of the same entry names.
+    Parts {
+        content: Id,
+        parts: Vec<Part>,
+    },
+    Delete {
+        #[serde(default, skip_serializing_if = "BucketId::is_main")]
+        bucket: BucketId,
+        key: ObjectKey,
+    },
+    ObjectTags {
+        #[serde(default, skip_serializing_if = "BucketId::is_main")]
+        bucket: BucketId,
+        key: ObjectKey,
+        tags: Tags,
+    },
+    /// Gives up the bytes of the entry that version `until` replaced or deleted.
+    Collect {
+        #[serde(default, skip_serializing_if = "BucketId::is_main")]
+        bucket: BucketId,
+        key: ObjectKey,
+        until: Version,
+    },
+    /// One piece of a rules file. An entry's pieces, joined, are the file.
+    Rules {
+        piece: u32,
+        text: String,
+    },
+    /// The file given with `--rules` had this hash.
+    RulesFile {
+        sha256: Hash,
+    },
+    KeyCreate {
+        access_key: String,
+        principal: Principal,
+        expires: Option<Time>,
+    },
+    KeyRevoke {
+        access_key: String,
+    },
+    TagCreate {
+        name: String,
+        at: Version,
+    },
+    TagDelete {
+        name: String,
+    },
+    /// The bucket's id is this entry's version.
+    BucketCreate {
+        name: String,
+    },
+    BucketDelete {
+        bucket: BucketId,
+    },
+    BucketTags {
+        bucket: BucketId,
+        tags: Tags,
+    },
+    HoldAdd {
+        id: Id,
+        prefix: String,
+        reason: String,
+    },
+    HoldRelease {
+        id: Id,
+    },
+}
+
+impl Change {
+    /// Whether the compiled policy is stale after it.
+    pub fn alters_policy(&self) -> bool {
+        matches!(
+            self,
+            Self::Rules { .. }
+                | Self::BucketCreate { .. }
+                | Self::BucketDelete { .. }
+                | Self::BucketTags { .. }
+                | Self::HoldAdd { .. }
+                | Self::HoldRelease { .. }
+        )
+    }
+}

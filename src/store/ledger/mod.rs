@@ -1,0 +1,13 @@
+//! The hash-chained record of every version: kept in the catalog, shipped to the bucket, and enough to rebuild from.
+
+mod change;
+mod entry;
+mod owner;
+mod rebuild;
+pub mod segment;
+mod ship;
+
+pub use change::Change;
+pub use entry::{FORMAT, Header, Line, Position, Recorded, changes_before, changes_from, lines, stamp, version_at};
+pub(super) use owner::Tenure;
+pub use owner::{Owner, RENEW_EVERY};

@@ -1,0 +1,85 @@
+//! Fills an empty catalog from the bucket's ledger. It writes nothing to the bucket, and resumes if it is cut off.
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt};
+
+use super::Owner;
+use super::owner::{IDENTITY, Identity, Stage};
+use super::segment::{self, Link, Segment};
+use crate::model::{Code, Error, Result};
+use crate::store::Store;
+
+/// Segments fetched ahead, and replayed in one durable write.
+const SEGMENTS_AT_ONCE: usize = 16;
+
+impl Store {
+    /// Makes the catalog whole. Of several gateways that start together, the leader does it and the others wait.
+    pub async fn load(&self) -> Result<()> {
+        loop {
+            let leads = self.heartbeat().await?;
+            let mut tx = self.begin().await?;
+            let identity = match IDENTITY.row().get(&tx).await? {
+                Some(identity) if identity.stage == Stage::Owner => return Ok(()),
+                Some(identity) => identity,
+                None => Identity { id: self.new_id(), stage: Stage::Loading },
+            };
+            IDENTITY.row().put(&mut tx, &identity)?;
+            tx.finish().await?;
+            if leads {
+                return if identity.stage == Stage::Loading { self.rebuild(identity).await } else { Ok(()) };
+            }
+            tokio::time::sleep(Duration::from_millis(200)).await;
+        }
+    }
+
+    async fn rebuild(&self, identity: Identity) -> Result<()> {
+        self.await_vacancy(identity.id).await?;
+        let mut last = Owner::read(&*self.backing).await?.map_or(0, |owner| owner.segment);
+        let mut listing = self.backing.list(segment::FOLDER, None);
+        while let Some(listed) = listing.try_next().await? {
+            last = last.max(segment::number(&listed.path).unwrap_or(0));
+        }
+        let mut link = Link::from(&self.head().await?);
+        if last > 0 {
+            tracing::info!(segments = last, "rebuilding the catalog from the bucket's ledger");
+        }
+        let fetched = futures::stream::iter(link.segment + 1..=last).map(|number| self.fetch_segment(number));
+        let mut batches = fetched.buffered(SEGMENTS_AT_ONCE).ready_chunks(SEGMENTS_AT_ONCE);
+        while let Some(batch) = batches.next().await {
+            self.heartbeat().await?;
+            let mut tx = self.begin().await?;
+            tx.require_leader().await?;
+            for segment in batch {
+                let segment = segment?;
+                segment.follows(link).map_err(|how| broken_chain(link.segment + 1, &how.message))?;
+                link = segment.end();
+                for line in segment.lines {
+                    tx.replay(line).await?;
+                }
+            }
+            (tx.head.segment, tx.head.segment_hash, tx.head.shipped) = (link.segment, link.segment_hash, link.version);
+            tx.finish().await?;
+        }
+        if last > 0 {
+            self.rediscover().await?;
+        }
+        let mut tx = self.begin().await?;
+        IDENTITY.row().put(&mut tx, &Identity { stage: Stage::Loaded, ..identity })?;
+        tx.finish().await
+    }
+
+    async fn fetch_segment(&self, number: u64) -> Result<Segment> {
+        let bytes = segment::fetch(&*self.backing, &segment::path(number)).await?;
+        let bytes = bytes.ok_or_else(|| broken_chain(number, "is missing"))?;
+        Segment::parse(&bytes).map_err(|how| broken_chain(number, &how.message))
+    }
+}
+
+fn broken_chain(number: u64, how: &str) -> Error {
+    Code::InternalError.because(format!(
+        "the catalog cannot be rebuilt, because the ledger's chain is broken: {} {how}. Restore the ledger from a \
+         backup or from the bucket's older versions, and start with an empty data folder",
+        segment::path(number)
+    ))
+}

@@ -1,0 +1,82 @@
+//! The gateways that share a catalog: which are alive, and which one runs the background work.
+//!
+//! The lease is checked inside the `Tx` that relies on it, so a leader that stalled can record nothing. An embedded
+//! catalog has one gateway, and needs none of these rows.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::catalog::Table;
+use super::kv::Source;
+use super::{Store, Tx};
+use crate::model::{Code, Id, Result, Time};
+
+/// By node.
+const NODES: Table<Lease> = Table::new("node");
+const LEADER: Table<Lease> = Table::new("leader");
+
+const LEADER_TERM: Duration = Duration::from_secs(6);
+/// Longer than the leader's, because declaring a gateway dead fails its uploads.
+const NODE_TERM: Duration = Duration::from_secs(30);
+
+#[derive(Serialize, Deserialize)]
+struct Lease {
+    node: Id,
+    until: Time,
+}
+
+impl Store {
+    /// Says that this gateway is alive, takes the lead if it is free, and tells whether this gateway has it.
+    pub async fn heartbeat(&self) -> Result<bool> {
+        if !self.kv.is_shared() {
+            return Ok(true);
+        }
+        let mut tx = self.begin().await?;
+        let now = self.now();
+        for dead in NODES.row().all(&tx).await?.into_iter().filter(|lease| lease.until < now) {
+            NODES.of(dead.node).delete(&mut tx);
+        }
+        NODES.of(self.node).put(&mut tx, &Lease { node: self.node, until: now + NODE_TERM })?;
+        let leads = LEADER.row().get(&tx).await?.is_none_or(|lease| lease.node == self.node || lease.until < now);
+        if leads {
+            LEADER.row().put(&mut tx, &Lease { node: self.node, until: now + LEADER_TERM })?;
+        }
+        tx.conclude(Ok(leads)).await
+    }
+
+    /// Hands the lead on, and tells whether this was the last gateway.
+    pub(super) async fn leave(&self) -> Result<bool> {
+        if !self.kv.is_shared() {
+            return Ok(true);
+        }
+        let mut tx = self.begin().await?;
+        if self.leads_in(&tx).await? {
+            LEADER.row().delete(&mut tx);
+        }
+        NODES.of(self.node).delete(&mut tx);
+        let last = NODES.row().first(&tx, 1).await?.is_empty();
+        tx.conclude(Ok(last)).await
+    }
+
+    pub async fn is_leader(&self) -> Result<bool> {
+        self.leads_in(self.rows()).await
+    }
+
+    async fn leads_in(&self, source: &dyn Source) -> Result<bool> {
+        Ok(!self.kv.is_shared() || LEADER.row().get(source).await?.is_some_and(|lease| lease.node == self.node))
+    }
+
+    pub(super) async fn is_alive(&self, source: &dyn Source, node: Id) -> Result<bool> {
+        Ok(node == self.node || self.kv.is_shared() && NODES.of(node).exists(source).await?)
+    }
+}
+
+impl Tx {
+    pub async fn require_leader(&self) -> Result<()> {
+        if self.store.leads_in(self).await? {
+            return Ok(());
+        }
+        Err(Code::ServiceUnavailable.because("another gateway has taken over the background work"))
+    }
+}
