@@ -7,6 +7,7 @@ mod api;
 mod cli;
 mod dataset;
 mod gate;
+mod maintenance;
 mod model;
 mod rules;
 mod s3;

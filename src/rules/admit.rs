@@ -50,6 +50,16 @@ pub enum Verdict {
     OnlyRepeat(Error),
 }
 
+impl Verdict {
+    /// For a change that cannot be a repeat.
+    pub fn permit(self) -> Result<Permit> {
+        match self {
+            Self::Permit(permit) => Ok(permit),
+            Self::OnlyRepeat(refusal) => Err(refusal),
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Permit {
     route: Route,
@@ -131,6 +141,13 @@ impl Rules {
             self.require_open_partition(attempt, class)?;
         }
         Ok(Verdict::Permit(permit))
+    }
+
+    /// Admits one part of an upload. What the key holds is no reason to refuse a part: completion decides that.
+    pub fn admit_part(&self, who: &Principal, on: Resource, now: Time) -> Result<Permit> {
+        let (class, conditions) = (self.zones.classify(on), &Conditions::default());
+        let attempt = Attempt { who, on, op: Op::Write { size: None }, conditions, in_transaction: false, now };
+        Ok(Permit { route: self.authorize(&attempt, class, &Facts::default())?, kind: class.kind, tolerated: None })
     }
 
     /// Where a write of this key by `who` would go.

@@ -1,0 +1,21 @@
+//! Running the lake: rules, keys, the log and the state of the background work.
+
+mod keys;
+mod log;
+mod refusals;
+mod rules;
+mod status;
+
+pub use keys::{KeyInfo, NewKey};
+pub use log::{LogLine, LogQuery};
+pub(super) use refusals::Pending;
+pub use refusals::{Refusal, Visit};
+pub(super) use rules::file_mark;
+pub use rules::{RulesApplied, RulesText};
+pub use status::Status;
+
+use crate::model::{Code, Error};
+
+pub(super) fn bad_cursor() -> Error {
+    Code::InvalidArgument.because("`after` must be the `next` of an earlier page of the same list")
+}

@@ -1,0 +1,171 @@
+//! The recent refusals of each known principal. Each has a ring of its own, so one noisy job cannot push out the
+//! record of another, and they are stored in batches, off the request's path.
+
+use std::net::IpAddr;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::log::{BATCHES, has_any};
+use super::{LogQuery, bad_cursor};
+use crate::gate::{Caller, Gate, Page};
+use crate::model::{Action, Error, Principal, Result, Time, limits};
+use crate::rules::Resource;
+use crate::store::catalog::{Row, Table};
+
+/// By serial number, counted up and, for reading the newest first, counted down.
+const OLDEST_FIRST: Table<Refusal> = Table::new("refusal");
+const NEWEST_FIRST: Table<u64> = Table::new("refusal-back");
+/// The last serial number; by principal, how many it has had.
+const COUNTS: Table<u64> = Table::new("refusal-count");
+/// By principal, then place in its ring: a serial number.
+const RINGS: Table<u64> = Table::new("refusal-ring");
+
+/// Refusals waiting for the next batch. Past this, more are dropped until it is stored.
+const WAITING: usize = 10_000;
+const MESSAGE_BYTES: usize = 4096;
+
+/// One request by a known principal, and how it ended.
+pub struct Visit<'a> {
+    pub access_key: &'a str,
+    pub principal: &'a Principal,
+    pub address: IpAddr,
+    pub operation: &'a str,
+    pub bucket: &'a str,
+    pub key: &'a str,
+    pub error: Option<&'a Error>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct Refusal {
+    #[schema(value_type = String)]
+    pub time: Time,
+    pub principal: Principal,
+    pub access_key: String,
+    pub address: String,
+    /// The operation that was refused.
+    pub action: String,
+    pub bucket: String,
+    pub key: String,
+    pub code: String,
+    pub message: String,
+}
+
+#[derive(Default)]
+pub struct Pending {
+    waiting: Mutex<Vec<Refusal>>,
+    /// Held while a batch is stored, so that a reader can wait for it.
+    storing: tokio::sync::Mutex<()>,
+}
+
+impl Gate {
+    pub fn observe(&self, visit: Visit<'_>) {
+        let is_refusal =
+            |error: &&Error| error.code.is_refusal() || error.code == crate::model::Code::InvalidAccessKeyId;
+        let Some(error) = visit.error.filter(is_refusal) else { return };
+        let clipped = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
+        let refusal = Refusal {
+            time: self.store.now(),
+            principal: visit.principal.clone(),
+            access_key: visit.access_key.to_owned(),
+            address: visit.address.to_string(),
+            action: visit.operation.to_owned(),
+            bucket: clipped(visit.bucket, limits::KEY_BYTES),
+            key: clipped(visit.key, limits::KEY_BYTES),
+            code: error.code.name().to_owned(),
+            message: clipped(&error.message, MESSAGE_BYTES),
+        };
+        let mut waiting = self.refused.waiting.lock();
+        if waiting.len() < WAITING {
+            waiting.push(refusal);
+        }
+    }
+
+    pub(in crate::gate) async fn store_refusals(&self) -> Result<()> {
+        let _alone = self.refused.storing.lock().await;
+        if self.refused.waiting.lock().is_empty() {
+            return Ok(());
+        }
+        let mut tx = self.store.begin().await?;
+        let batch = std::mem::take(&mut *self.refused.waiting.lock());
+        let mut serial = COUNTS.row().get(&tx).await?.unwrap_or(0);
+        for refusal in batch {
+            serial += 1;
+            let (who, counter) = (refusal.principal.as_str(), COUNTS.row().bytes(refusal.principal.as_str()));
+            let count = counter.get(&tx).await?.unwrap_or(0);
+            counter.put(&mut tx, &(count + 1))?;
+            let place = RINGS.row().name(who).number(count % limits::REFUSALS_PER_PRINCIPAL);
+            if let Some(oldest) = place.get(&tx).await? {
+                OLDEST_FIRST.row().number(oldest).delete(&mut tx);
+                counted_down(oldest).delete(&mut tx);
+            }
+            place.put(&mut tx, &serial)?;
+            OLDEST_FIRST.row().number(serial).put(&mut tx, &refusal)?;
+            counted_down(serial).put(&mut tx, &serial)?;
+        }
+        COUNTS.row().put(&mut tx, &serial)?;
+        tx.finish().await
+    }
+
+    /// Everybody sees their own; admins and auditors see those within their grant.
+    pub async fn refusals(&self, caller: &Caller, query: &LogQuery) -> Result<Page<Refusal>> {
+        caller.require_own_key()?;
+        self.store_refusals().await?;
+        let (rules, mut items) = (&self.store.policy().await?.rules, Vec::new());
+        let oversees = caller.require_oversight(rules).is_ok();
+        let mut after = query.after.as_deref().map(str::parse::<u64>).transpose().map_err(|_| bad_cursor())?;
+        for _ in 0..BATCHES {
+            let batch = self.refusals_after(after, query.newest_first.unwrap_or(false)).await?;
+            if batch.is_empty() {
+                return Ok(Page { items, next: None });
+            }
+            for (serial, refusal) in batch {
+                if items.len() == query.page_size() {
+                    return Ok(Page { items, next: after.map(|serial| serial.to_string()) });
+                }
+                after = Some(serial);
+                let on = Resource { bucket: self.further_bucket(&refusal.bucket), key: &refusal.key };
+                let may_see = oversees
+                    || refusal.principal == caller.principal
+                    || has_any(rules, &caller.principal, &[Action::Audit, Action::Admin], on);
+                if may_see && query.matches(refusal.time, &refusal.principal, &refusal.action, Some(on)) {
+                    items.push(refusal);
+                }
+            }
+        }
+        Ok(Page { items, next: after.map(|serial| serial.to_string()) })
+    }
+
+    /// None if the name is the main bucket's, or that of a view of it.
+    pub(in crate::gate) fn further_bucket<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let rest = name.strip_prefix(self.bucket());
+        let is_main = name.is_empty()
+            || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(crate::gate::site::SNAPSHOT_MARK));
+        (!is_main).then_some(name)
+    }
+
+    async fn refusals_after(&self, after: Option<u64>, backwards: bool) -> Result<Vec<(u64, Refusal)>> {
+        let rows = self.store.rows();
+        let (from, to) = if backwards {
+            let start = after.map_or(0, |serial| (!serial).saturating_add(1));
+            let serials = NEWEST_FIRST.row().range(rows, &start.to_be_bytes(), None, limits::PAGE).await?;
+            let Some((newest, oldest)) = serials.first().zip(serials.last()) else { return Ok(Vec::new()) };
+            (oldest.value, newest.value + 1)
+        } else {
+            (after.map_or(0, |serial| serial.saturating_add(1)), u64::MAX)
+        };
+        let found = OLDEST_FIRST.row().range(rows, &from.to_be_bytes(), Some(&to.to_be_bytes()), limits::PAGE).await?;
+        let mut batch: Vec<_> = found
+            .into_iter()
+            .map(|it| (u64::from_be_bytes(it.rest.try_into().unwrap_or_default()), it.value))
+            .collect();
+        if backwards {
+            batch.reverse();
+        }
+        Ok(batch)
+    }
+}
+
+fn counted_down(serial: u64) -> Row<u64> {
+    NEWEST_FIRST.row().number(!serial)
+}

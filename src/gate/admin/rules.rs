@@ -1,0 +1,104 @@
+//! Showing, changing and questioning the rules. No change may free a file that is written once.
+
+use serde::{Deserialize, Serialize};
+use utoipa::ToSchema;
+
+use crate::gate::history::resolve;
+use crate::gate::{Caller, Gate};
+use crate::model::{Action, BucketId, Code, Hash, Principal, Ref, Result, Version, limits};
+use crate::rules::{Access, Explanation, Resource, Rules};
+use crate::store::catalog::{RULES_FILE, View, rules_at};
+use crate::store::ledger::Change;
+use crate::store::{Commit, Tx};
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RulesText {
+    pub text: String,
+    /// The version that set them.
+    pub version: Version,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
+pub struct RulesApplied {
+    pub version: Version,
+    /// Whether the text differs from the rules in force.
+    pub changed: bool,
+    pub warnings: Vec<String>,
+}
+
+/// Records which file was given with `--rules`.
+pub fn file_mark(given: &Rules) -> Change {
+    Change::RulesFile { sha256: Hash::of(given.text().as_bytes()) }
+}
+
+impl Gate {
+    pub async fn rules(&self, caller: &Caller) -> Result<RulesText> {
+        let policy = self.store.policy().await?;
+        caller.require_oversight(&policy.rules)?;
+        Ok(RulesText { text: policy.rules.text().to_owned(), version: policy.rules_version })
+    }
+
+    pub async fn apply_rules(&self, caller: &Caller, text: &str, dry_run: bool) -> Result<RulesApplied> {
+        caller.require(&self.store.policy().await?.rules, Action::Admin)?;
+        let next = Rules::parse(text)?;
+        let mut tx = self.store.begin().await?;
+        caller.require(&tx.policy().await?.rules, Action::Admin)?;
+        let mut commit = caller.commit();
+        let changed = change_rules(&tx, &next, &mut commit).await?;
+        let version = if dry_run { tx.head().version } else { tx.commit(commit).await? };
+        tx.conclude(Ok(RulesApplied { version, changed, warnings: next.warnings() })).await
+    }
+
+    /// Applies the file given at start, unless it is the one given last time: a restart must not undo `rules apply`.
+    pub(in crate::gate) async fn apply_rules_file(&self, given: &Rules) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        let (mut commit, mark) = (Commit::by(Principal::root()), file_mark(given));
+        if RULES_FILE.row().get(&tx).await?.is_none_or(|sha256| mark != Change::RulesFile { sha256 }) {
+            change_rules(&tx, given, &mut commit).await?;
+            commit.record(mark);
+        }
+        tx.commit(commit).await?;
+        tx.finish().await
+    }
+
+    /// Anybody may ask about themselves.
+    pub async fn explain(&self, caller: &Caller, who: &Principal, action: Action, key: &str) -> Result<Explanation> {
+        let policy = self.store.policy().await?;
+        if *who == caller.principal { caller.require_own_key() } else { caller.require_oversight(&policy.rules) }?;
+        Ok(policy.rules.explain(who, action, Resource::parse(key)))
+    }
+
+    pub async fn who(&self, caller: &Caller, prefix: &str, at: Option<&Ref>) -> Result<Vec<Access>> {
+        let (rows, head, policy) = (self.store.rows(), self.store.head().await?, self.store.policy().await?);
+        caller.require_oversight(&policy.rules)?;
+        Ok(match at {
+            Some(at) => rules_at(rows, resolve(rows, &head, at).await?).await?.1.who(Resource::parse(prefix)),
+            None => policy.rules.who(Resource::parse(prefix)),
+        })
+    }
+}
+
+/// Adds the new rules to the commit if they differ, and says whether they do.
+async fn change_rules(tx: &Tx, next: &Rules, commit: &mut Commit) -> Result<bool> {
+    let policy = tx.policy().await?;
+    if policy.rules.text() == next.text() {
+        return Ok(false);
+    }
+    for prefix in policy.rules.prefixes_at_risk(next) {
+        let mut cursor = View::at(BucketId::MAIN, tx.head().version).cursor(&prefix, limits::PAGE);
+        while let Some((key, entry)) = cursor.next(tx).await? {
+            // A marker with bytes in it is a file too.
+            let probe = if key.is_marker() && entry.object.size > 0 { format!("{key}file") } else { key.to_string() };
+            if policy.rules.is_protected(&probe) && !next.is_protected(&probe) {
+                return Err(Code::ImmutableObject
+                    .because(format!(
+                        "these rules would let {key} be changed, and it is written once. Keep its zone immutable, nest \
+                         no mutable zone over it, and do not name it as scratch, bookkeeping or migrating"
+                    ))
+                    .with_keys(vec![key.into()]));
+            }
+        }
+    }
+    commit.rules(next.text());
+    Ok(true)
+}

@@ -1,0 +1,83 @@
+//! Deletes one key or many, as one commit.
+
+use std::collections::HashSet;
+
+use super::publish::lay;
+use super::{Judged, Write};
+use crate::gate::site::Site;
+use crate::gate::{Caller, Gate};
+use crate::model::{Conditions, ObjectKey, Result};
+use crate::rules::{Kind, Op, Route};
+use crate::store::catalog::{Layer, Overlay};
+use crate::store::{Commit, Tx};
+
+impl Gate {
+    /// Gives each key's own outcome, in order.
+    pub async fn delete(
+        &self,
+        caller: &Caller,
+        bucket: &str,
+        keys: Vec<(ObjectKey, Conditions)>,
+    ) -> Result<Vec<Result<()>>> {
+        let mut tx = self.store.begin().await?;
+        let outcomes = self.delete_in(&mut tx, caller, bucket, &keys).await;
+        tx.conclude(outcomes).await
+    }
+
+    async fn delete_in(
+        &self,
+        tx: &mut Tx,
+        caller: &Caller,
+        bucket: &str,
+        keys: &[(ObjectKey, Conditions)],
+    ) -> Result<Vec<Result<()>>> {
+        let site = self.site_in(tx, caller, bucket).await?;
+        site.require_present()?;
+        let (mut judgements, mut refused_file) = (Vec::with_capacity(keys.len()), None);
+        for (key, conditions) in keys {
+            let judged = match self.judge(tx, &site, Write { caller, bucket, key, conditions }, Op::Delete).await {
+                Err(fault) if fault.code.status() >= 500 => return Err(fault),
+                judged => judged,
+            };
+            if let Err(refusal) = &judged
+                && refusal.code.is_refusal()
+                && site.policy.rules.kind(site.on(key)) == Kind::Data
+            {
+                refused_file.get_or_insert_with(|| refusal.clone());
+            }
+            judgements.push(judged);
+        }
+
+        let (mut commit, mut seen, mut outcomes) = (caller.commit(), HashSet::new(), Vec::with_capacity(keys.len()));
+        for ((key, _), judged) in keys.iter().zip(judgements) {
+            // A job that fails to empty a table must not strip it of its flags on the way.
+            let is_flag = matches!(site.policy.rules.kind(site.on(key)), Kind::Marker | Kind::Bookkeeping);
+            outcomes.push(match (judged, &refused_file) {
+                (Err(refusal), _) => Err(refusal),
+                (Ok(judged), Some(refusal)) if is_flag && judged.committed.is_some() => Err(refusal.clone()),
+                (Ok(judged), _) if seen.insert(key) => Ok(remove(tx, &site, caller, judged, &mut commit).await?),
+                (Ok(_), _) => Ok(()),
+            });
+        }
+        tx.commit(commit).await?;
+        Ok(outcomes)
+    }
+}
+
+async fn remove(tx: &mut Tx, site: &Site, caller: &Caller, judged: Judged, commit: &mut Commit) -> Result<()> {
+    let (overlaid, address) = (judged.is_overlaid(), judged.address);
+    let permit = judged.verdict.permit()?;
+    if overlaid {
+        tx.lift(&caller.scratch(), &address).await?;
+    }
+    match caller.overlay_for(&permit) {
+        _ if permit.route() == Route::Private => {}
+        Some(changes @ Overlay::Changes(_)) => match site.view.committed(tx, &address).await? {
+            Some(_) => lay(tx, &permit, &changes, &address, Layer::Delete).await?,
+            None => tx.lift(&changes, &address).await?,
+        },
+        _ if judged.committed.is_some() => commit.delete(&permit, address),
+        _ => {}
+    }
+    Ok(())
+}

@@ -1,0 +1,43 @@
+//! Finds an object as its caller sees it, and streams it.
+
+use std::ops::Range;
+
+use crate::gate::{Caller, Gate};
+use crate::model::{Action, Address, ByteStream, Code, Entry, Error, ObjectKey, Part, Result};
+use crate::store::bytes::parts_of;
+
+/// An object that its caller may read.
+pub struct Found {
+    pub entry: Entry,
+    pub(in crate::gate) address: Address,
+}
+
+impl Gate {
+    pub async fn find(&self, caller: &Caller, bucket: &str, key: &ObjectKey) -> Result<Found> {
+        let site = self.site(caller, bucket).await?;
+        let (rules, address, rows) = (&site.policy.rules, site.address(key), self.store.rows());
+        let entry = match rules.require(&caller.principal, Action::Read, site.on(key)) {
+            Ok(()) => site.view.get(rows, key).await?,
+            // Outside its grant a caller finds its own scratch, and learns nothing of what else is there.
+            Err(_) if rules.is_probe(&caller.principal, site.on(key)) => match site.view.overlays.first() {
+                Some(scratch) => scratch.layers().address(&address).get(rows).await?.and_then(|it| it.into_entry()),
+                None => None,
+            },
+            Err(denied) => return Err(denied),
+        };
+        entry.map(|entry| Found { entry, address }).ok_or_else(|| no_such_key(key))
+    }
+
+    pub async fn read(&self, found: &Found, range: Range<u64>) -> Result<ByteStream> {
+        self.store.read(&found.address, found.entry.object.content, range).await
+    }
+
+    /// Empty unless the object was uploaded in parts.
+    pub async fn parts_of(&self, found: &Found) -> Result<Vec<Part>> {
+        parts_of(self.store.rows(), found.entry.object.content).await
+    }
+}
+
+pub fn no_such_key(key: &str) -> Error {
+    Code::NoSuchKey.because(format!("there is no object at {key}"))
+}

@@ -1,0 +1,91 @@
+//! Turns a caller and a bucket's name into what that caller sees there, and by which rules.
+
+use std::sync::Arc;
+
+use super::history::resolve;
+use super::{Caller, Gate};
+use crate::model::{Address, BucketId, Code, ObjectKey, Ref, Result, Version};
+use crate::rules::Resource;
+use crate::store::Tx;
+use crate::store::catalog::{Head, Overlay, Policy, View};
+use crate::store::kv::Source;
+
+/// What joins the main bucket's name to a reference: `lake--v42`.
+pub const SNAPSHOT_MARK: &str = "--";
+
+pub struct Site {
+    pub policy: Arc<Policy>,
+    pub view: View,
+    /// The version, if this is a view of the past.
+    pub snapshot: Option<Version>,
+    /// Whether the view moves with the lake, as a transaction's and a snapshot's do not.
+    pub is_live: bool,
+}
+
+impl Site {
+    pub fn bucket_name(&self) -> Option<&str> {
+        self.policy.buckets.get(&self.view.bucket).and_then(|bucket| bucket.name.as_deref())
+    }
+
+    pub fn on<'a>(&'a self, key: &'a str) -> Resource<'a> {
+        Resource { bucket: self.bucket_name(), key }
+    }
+
+    pub fn address(&self, key: &ObjectKey) -> Address {
+        Address { bucket: self.view.bucket, key: key.clone() }
+    }
+
+    pub fn require_present(&self) -> Result<()> {
+        self.snapshot.map_or(Ok(()), |version| {
+            Err(Code::ReadOnlySnapshot.because(format!(
+                "this is the lake as of {version}, which cannot change; write to the lake itself, or bring files \
+                 back with `lakegate restore`"
+            )))
+        })
+    }
+}
+
+impl Gate {
+    pub(super) async fn site(&self, caller: &Caller, bucket: &str) -> Result<Site> {
+        self.site_under(self.store.rows(), &self.store.head().await?, caller, bucket).await
+    }
+
+    /// The site on current facts. The caller is identified again, because a key or a transaction can end while a
+    /// body is on its way.
+    pub(super) async fn site_in(&self, tx: &Tx, caller: &Caller, bucket: &str) -> Result<Site> {
+        self.identify_in(tx, &caller.access_key).await?;
+        self.site_under(tx, tx.head(), caller, bucket).await
+    }
+
+    async fn site_under(&self, source: &dyn Source, head: &Head, caller: &Caller, name: &str) -> Result<Site> {
+        let policy = self.store.policy_under(head, source).await?;
+        let missing = |why: String| Code::NoSuchBucket.because(format!("there is no bucket {name:?}: {why}"));
+        let bucket = if name == self.bucket() {
+            BucketId::MAIN
+        } else if let Some(bucket) = policy.bucket_named(name) {
+            bucket.id
+        } else if let Some(at) = name.strip_prefix(self.bucket()).and_then(|rest| rest.strip_prefix(SNAPSHOT_MARK)) {
+            let version = match async { resolve(source, head, &at.parse::<Ref>()?).await }.await {
+                Err(error) if error.code.status() < 500 => return Err(missing(error.message)),
+                version => version?,
+            };
+            return Ok(Site {
+                policy,
+                view: View::at(BucketId::MAIN, version),
+                snapshot: Some(version),
+                is_live: false,
+            });
+        } else {
+            return Err(missing(format!("this lake's bucket is {:?}", self.bucket())));
+        };
+        let mut view = View::at(bucket, head.version);
+        view.overlays.push(caller.scratch());
+        let Some(transaction) = &caller.transaction else {
+            return Ok(Site { policy, view, snapshot: None, is_live: true });
+        };
+        view.version = transaction.base;
+        view.overlays.push(Overlay::Changes(transaction.id));
+        view.emptied.clone_from(&transaction.replace);
+        Ok(Site { policy, view, snapshot: transaction.read_only.then_some(transaction.base), is_live: false })
+    }
+}

@@ -1,0 +1,1 @@
+//! A gate on memory stores, with its background steps run by hand.

@@ -1,0 +1,168 @@
+//! Multipart uploads. Each part is a blob, and completion only joins their records; the settler joins the bytes.
+//!
+//! An upload belongs to the principal that began it, so the ledger's writer is the one who sent every byte.
+
+mod assemble;
+mod complete;
+mod list;
+
+use serde::{Deserialize, Serialize};
+
+pub use self::assemble::{ChosenPart, Completion};
+pub(super) use self::complete::{COMPLETED, Closing};
+pub use self::list::{UploadListing, UploadQuery};
+use super::object::Write;
+use super::site::Site;
+use super::{Caller, Description, Gate, quota};
+use crate::model::{
+    Action, Algorithm, BucketId, Code, Conditions, Error, Id, ObjectKey, Part, Payload, Principal, Result, Time, limits,
+};
+use crate::rules::{Op, Route, Verdict};
+use crate::store::Tx;
+use crate::store::bytes::{drop_part, parts_of};
+use crate::store::catalog::{Row, Table};
+use crate::store::kv::Source;
+
+/// By transaction (zeros for none), bucket, key, then id.
+pub(super) const UPLOADS: Table<Upload> = Table::new("upload");
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Upload {
+    pub id: Id,
+    pub key: ObjectKey,
+    pub principal: Principal,
+    pub initiated: Time,
+    pub checksum: Option<UploadChecksum>,
+    pub(super) bucket: BucketId,
+    pub(super) transaction: Option<Id>,
+    /// When a part last arrived.
+    pub(super) touched: Time,
+    description: Description,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct UploadChecksum {
+    pub algorithm: Algorithm,
+    /// A checksum of the whole object, as opposed to one of the parts' checksums.
+    pub full_object: bool,
+}
+
+/// The uploads of one transaction, or those outside all.
+pub(super) fn uploads_in(transaction: Option<Id>) -> Row<Upload> {
+    UPLOADS.of(transaction.unwrap_or(Id([0; 16])))
+}
+
+impl Upload {
+    pub(super) fn row(&self) -> Row<Self> {
+        uploads_in(self.transaction).number(self.bucket.0).name(&self.key).id(self.id)
+    }
+
+    /// Ends the upload, and frees its parts.
+    pub(super) async fn discard(&self, tx: &mut Tx) -> Result<()> {
+        for part in parts_of(tx, self.id).await? {
+            drop_part(tx, self.id, &part)?;
+        }
+        self.close(tx).await
+    }
+
+    async fn close(&self, tx: &mut Tx) -> Result<()> {
+        self.row().delete(tx);
+        quota::UPLOADS.give_back(tx, &self.principal).await
+    }
+
+    /// Its owner may see and abort it, and so may an admin.
+    fn is_shown_to(&self, site: &Site, caller: &Caller) -> bool {
+        self.principal == caller.principal
+            || site.policy.rules.allows(&caller.principal, Action::Admin, site.on(&self.key))
+    }
+}
+
+fn no_such_upload() -> Error {
+    Code::NoSuchUpload.because("this key has no such upload of yours; it may have been completed or aborted")
+}
+
+/// Finds an upload for a caller who may write its key. The grant comes first, so a refusal reveals nothing.
+async fn find(source: &dyn Source, site: &Site, caller: &Caller, key: &ObjectKey, id: Id) -> Result<Upload> {
+    let (rules, who, on) = (&site.policy.rules, &caller.principal, site.on(key));
+    if rules.route(who, on) == Route::Lake && !rules.allows(who, Action::Admin, on) {
+        rules.require(who, Action::Write, on)?;
+    }
+    let upload = uploads_in(caller.transaction_id()).number(site.view.bucket.0).name(key).id(id).get(source).await?;
+    upload.filter(|upload| upload.is_shown_to(site, caller)).ok_or_else(no_such_upload)
+}
+
+/// Finds an upload that the caller may add to.
+async fn find_own(source: &dyn Source, site: &Site, caller: &Caller, key: &ObjectKey, id: Id) -> Result<Upload> {
+    site.require_present()?;
+    Some(find(source, site, caller, key, id).await?)
+        .filter(|it| it.principal == caller.principal)
+        .ok_or_else(no_such_upload)
+}
+
+impl Gate {
+    pub async fn begin_upload(
+        &self,
+        caller: &Caller,
+        bucket: &str,
+        key: &ObjectKey,
+        description: Description,
+        checksum: Option<UploadChecksum>,
+    ) -> Result<Id> {
+        let write = Write { caller, bucket, key, conditions: &Conditions::default() };
+        let judged = self.judge_early(write, None).await?;
+        if let Verdict::Permit(permit) = &judged.verdict {
+            self.require_vacant(permit, &judged.address).await?;
+        }
+        let mut tx = self.store.begin().await?;
+        let site = self.site_in(&tx, caller, bucket).await?;
+        self.judge(&tx, &site, write, Op::Write { size: None }).await?;
+        let (id, now, principal) = (self.store.new_id(), self.store.now(), caller.principal.clone());
+        quota::UPLOADS.take(&mut tx, &principal).await?;
+        let (key, bucket, transaction) = (key.clone(), site.view.bucket, caller.transaction_id());
+        let upload =
+            Upload { id, key, principal, initiated: now, checksum, bucket, transaction, touched: now, description };
+        upload.row().put(&mut tx, &upload)?;
+        tx.conclude(Ok(id)).await
+    }
+
+    pub async fn put_part(
+        &self,
+        caller: &Caller,
+        bucket: &str,
+        key: &ObjectKey,
+        id: Id,
+        number: u32,
+        mut payload: Payload,
+    ) -> Result<Part> {
+        if !(1..=limits::PARTS).contains(&number) {
+            return Err(Code::InvalidArgument.because(format!("a part's number must be from 1 to {}", limits::PARTS)));
+        }
+        let site = self.site(caller, bucket).await?;
+        let upload = find_own(self.store.rows(), &site, caller, key, id).await?;
+        if let Some(UploadChecksum { algorithm, .. }) = upload.checksum
+            && *payload.algorithm.get_or_insert(algorithm) != algorithm
+        {
+            return Err(
+                Code::InvalidRequest.because(format!("this upload's parts need a {} checksum", algorithm.name()))
+            );
+        }
+        // Whether the key is free is decided at completion: this may be a repeat, or the client may have a condition.
+        let permit = site.policy.rules.admit_part(&caller.principal, site.on(key), self.store.now())?;
+        let staged = self.store.stage_blob(&permit, payload).await?;
+
+        let mut tx = self.store.begin().await?;
+        let site = self.site_in(&tx, caller, bucket).await?;
+        let upload = Upload { touched: self.store.now(), ..find_own(&tx, &site, caller, key, id).await? };
+        upload.row().put(&mut tx, &upload)?;
+        let part = tx.keep_part(id, number, &staged).await;
+        tx.conclude(part).await
+    }
+
+    pub async fn abort_upload(&self, caller: &Caller, bucket: &str, key: &ObjectKey, id: Id) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        let site = self.site_in(&tx, caller, bucket).await?;
+        site.require_present()?;
+        find(&tx, &site, caller, key, id).await?.discard(&mut tx).await?;
+        tx.finish().await
+    }
+}
