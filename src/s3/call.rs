@@ -1,0 +1,69 @@
+//! One request whose sender is known: all that an operation gets to work with.
+
+use std::net::IpAddr;
+
+use s3s::xml::Deserialize;
+use s3s::{S3Result, s3_error};
+
+use super::auth::Identity;
+use super::body::Inbound;
+use super::head::Head;
+use super::payload::Unread;
+use super::{checksum, xml};
+use crate::gate::{Caller, Found, Gate, Visit};
+use crate::model::{Error, ObjectKey, limits};
+
+pub struct Call {
+    pub gate: Gate,
+    pub identity: Identity,
+    pub head: Head,
+    pub source: Inbound,
+    pub peer: IpAddr,
+}
+
+impl Call {
+    pub fn caller(&self) -> &Caller {
+        &self.identity.caller
+    }
+
+    pub fn bucket(&self) -> &str {
+        &self.head.bucket
+    }
+
+    pub fn key(&self) -> S3Result<ObjectKey> {
+        Ok(ObjectKey::new(self.head.key.as_str())?)
+    }
+
+    pub async fn find(&self) -> S3Result<Found> {
+        Ok(self.gate.find(self.caller(), self.bucket(), &self.key()?).await?)
+    }
+
+    /// Fails unless the bucket exists and the caller has some grant in it.
+    pub async fn probe_bucket(&self) -> S3Result<()> {
+        Ok(self.gate.head_bucket(self.caller(), self.bucket()).await?)
+    }
+
+    pub fn part_number(&self) -> S3Result<Option<u32>> {
+        match self.head.param_number("partNumber")? {
+            Some(number) if !(1..=limits::PARTS).contains(&number) => {
+                Err(s3_error!(InvalidArgument, "partNumber must be from 1 to {}", limits::PARTS))
+            }
+            number => Ok(number),
+        }
+    }
+
+    pub fn body(&self) -> Unread<'_> {
+        let Identity { form, signer, .. } = &self.identity;
+        Unread { head: &self.head, source: &self.source, form: *form, signer: signer.as_ref() }
+    }
+
+    pub async fn document<T: for<'x> Deserialize<'x>>(&self) -> S3Result<T> {
+        xml::parse(&self.body().document(checksum::in_header(&self.head)?).await?)
+    }
+
+    /// Tells the access log and the record of refusals.
+    pub fn observe(&self, operation: &str, bucket: &str, key: &str, error: Option<&Error>) {
+        let Caller { access_key, principal, .. } = self.caller();
+        self.gate.observe(Visit { access_key, principal, address: self.peer, operation, bucket, key, error });
+    }
+}

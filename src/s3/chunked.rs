@@ -1,0 +1,171 @@
+//! Decodes `aws-chunked` bodies, signed or not, without holding a chunk: some SDKs send a whole file as one.
+//!
+//! Data is passed on before its chunk's signature is checked. That is safe because the stream ends in an error unless
+//! every signature held, and the gate stores nothing from a stream that fails.
+
+use std::sync::{Arc, OnceLock};
+
+use bytes::{Buf as _, Bytes};
+use hmac::{Hmac, KeyInit as _, Mac as _};
+use sha2::{Digest as _, Sha256};
+
+use super::body::Inbound;
+use super::limits;
+use crate::model::{ByteStream, Code, Error, Hash, Result};
+
+/// Checks a chain of signatures, each of which covers the one before.
+#[derive(Clone)]
+pub struct Signer {
+    key: Hmac<Sha256>,
+    time_and_scope: String,
+    previous: String,
+}
+
+impl Signer {
+    pub fn new(secret: &str, time: &str, scope: &str, seed: &str) -> Self {
+        let keyed = |key: &[u8]| Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
+        let first = keyed(format!("AWS4{secret}").as_bytes());
+        let key = scope.split('/').fold(first, |key, step| keyed(&key.chain_update(step).finalize().into_bytes()));
+        Self { key, time_and_scope: format!("{time}\n{scope}"), previous: seed.to_owned() }
+    }
+
+    fn check_chunk(&mut self, data: Hash, signature: &str) -> Result<()> {
+        self.check("PAYLOAD", &format!("{}\n{data}", Hash::of(b"")), signature)
+    }
+
+    fn check(&mut self, kind: &str, hashes: &str, signature: &str) -> Result<()> {
+        let signed = format!("AWS4-HMAC-SHA256-{kind}\n{}\n{}\n{hashes}", self.time_and_scope, self.previous);
+        let claimed = hex::decode(signature).unwrap_or_default();
+        self.key.clone().chain_update(signed).verify_slice(&claimed).map_err(|_| {
+            Code::SignatureDoesNotMatch.because("the signature of a chunk or trailer of the body does not match")
+        })?;
+        signature.clone_into(&mut self.previous);
+        Ok(())
+    }
+}
+
+/// The trailer that a request announced. Its value is known once the body has ended.
+#[derive(Clone)]
+pub struct Trailer {
+    pub name: &'static str,
+    pub value: Arc<OnceLock<String>>,
+}
+
+pub fn decode(source: Inbound, signer: Option<Signer>, trailer: Option<Trailer>) -> ByteStream {
+    let decoder = Decoder { source, buffer: Bytes::new(), chunk: None, signer, trailer };
+    Box::pin(futures::stream::try_unfold(decoder, |mut decoder| async move {
+        Ok(decoder.next().await?.map(|bytes| (bytes, decoder)))
+    }))
+}
+
+struct Decoder {
+    source: Inbound,
+    buffer: Bytes,
+    chunk: Option<Chunk>,
+    signer: Option<Signer>,
+    trailer: Option<Trailer>,
+}
+
+struct Chunk {
+    left: usize,
+    signature: String,
+    hasher: Sha256,
+}
+
+impl Decoder {
+    async fn next(&mut self) -> Result<Option<Bytes>> {
+        let mut chunk = match self.chunk.take() {
+            Some(chunk) => chunk,
+            None => self.open_chunk().await?,
+        };
+        if chunk.left == 0 {
+            self.close_chunk(chunk)?;
+            self.read_trailers().await?;
+            return Ok(None);
+        }
+        if !self.fill().await? {
+            return Err(cut_short());
+        }
+        let data = self.buffer.split_to(chunk.left.min(self.buffer.len()));
+        chunk.left -= data.len();
+        if self.signer.is_some() {
+            chunk.hasher.update(&data);
+        }
+        if chunk.left > 0 {
+            self.chunk = Some(chunk);
+        } else if self.line().await?.ok_or_else(cut_short)?.is_empty() {
+            self.close_chunk(chunk)?;
+        } else {
+            return Err(malformed("a chunk is longer than its header says"));
+        }
+        Ok(Some(data))
+    }
+
+    async fn open_chunk(&mut self) -> Result<Chunk> {
+        let line = self.line().await?.ok_or_else(cut_short)?;
+        let (size, signature) = line.split_once(";chunk-signature=").unwrap_or((&line, ""));
+        let left = usize::from_str_radix(size, 16).map_err(|_| malformed("a chunk must start with its size in hex"))?;
+        Ok(Chunk { left, signature: signature.to_owned(), hasher: Sha256::new() })
+    }
+
+    fn close_chunk(&mut self, chunk: Chunk) -> Result<()> {
+        self.signer.as_mut().map_or(Ok(()), |signer| signer.check_chunk(chunk.hasher.into(), &chunk.signature))
+    }
+
+    async fn read_trailers(&mut self) -> Result<()> {
+        let (mut value, mut signature) = (None, String::new());
+        let mut lines = 0;
+        while let Some(line) = self.line().await? {
+            lines += 1;
+            let (name, text) = line.split_once(':').unwrap_or((&line, ""));
+            if self.trailer.as_ref().is_some_and(|trailer| name.eq_ignore_ascii_case(trailer.name)) {
+                value = Some(text.trim().to_owned());
+            } else if name == "x-amz-trailer-signature" {
+                signature = text.trim().to_owned();
+            } else if !line.is_empty() {
+                return Err(malformed("only the trailer named in x-amz-trailer may follow the last chunk"));
+            }
+            if lines > limits::TRAILER_LINES {
+                return Err(malformed("too many lines follow the last chunk"));
+            }
+        }
+        let Some(trailer) = &self.trailer else { return Ok(()) };
+        let value = value.ok_or_else(|| malformed("the trailer named in x-amz-trailer is missing"))?;
+        if let Some(signer) = &mut self.signer {
+            let hash = Hash::of(format!("{}:{value}\n", trailer.name).as_bytes());
+            signer.check("TRAILER", &hash.to_string(), &signature)?;
+        }
+        trailer.value.get_or_init(|| value);
+        Ok(())
+    }
+
+    /// The next line without its ending, or `None` at the end of the body.
+    async fn line(&mut self) -> Result<Option<String>> {
+        let mut line = Vec::new();
+        while !line.ends_with(b"\n") && self.fill().await? {
+            let taken = self.buffer.iter().position(|byte| *byte == b'\n').map_or(self.buffer.len(), |at| at + 1);
+            if line.len() + taken > limits::CHUNK_LINE_BYTES {
+                return Err(malformed("a chunk's header or a trailer is too long"));
+            }
+            line.extend_from_slice(&self.buffer[..taken]);
+            self.buffer.advance(taken);
+        }
+        Ok((!line.is_empty()).then(|| String::from_utf8_lossy(&line).trim_end_matches(['\r', '\n']).to_owned()))
+    }
+
+    /// Whether any bytes are left.
+    async fn fill(&mut self) -> Result<bool> {
+        if self.buffer.is_empty() {
+            self.buffer = self.source.next().await?.unwrap_or_default();
+        }
+        Ok(!self.buffer.is_empty())
+    }
+}
+
+fn cut_short() -> Error {
+    Code::IncompleteBody.because("the aws-chunked body ends before its last, empty chunk; send it again")
+}
+
+fn malformed(fault: &str) -> Error {
+    Code::InvalidRequest.because(format!("the aws-chunked body is malformed: {fault}"))
+}

@@ -1,0 +1,29 @@
+//! Small tools for building responses.
+
+use http::header::IntoHeaderName;
+use http::{HeaderValue, StatusCode};
+use s3s::{Body, S3Result};
+
+pub type Response = http::Response<Body>;
+pub type Reply = S3Result<Response>;
+
+pub fn ok() -> Reply {
+    Ok(Response::default())
+}
+
+pub fn no_content() -> Reply {
+    let mut response = Response::default();
+    *response.status_mut() = StatusCode::NO_CONTENT;
+    Ok(response)
+}
+
+/// A value that no header can hold is left out. Only metadata adopted from a backing store can be such.
+pub fn set(response: &mut Response, name: impl IntoHeaderName, value: impl TryInto<HeaderValue>) {
+    if let Ok(value) = value.try_into() {
+        response.headers_mut().insert(name, value);
+    }
+}
+
+pub fn set_etag(response: &mut Response, etag: &str) {
+    set(response, http::header::ETAG, ["\"", etag, "\""].concat());
+}

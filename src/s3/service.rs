@@ -1,0 +1,153 @@
+//! The way of one request: parse, guard, identify, run, record. Every request gets an answer that S3 clients can read.
+
+use std::convert::Infallible;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::StreamExt as _;
+use futures::future::BoxFuture;
+use http::HeaderMap;
+use http::header::CONTENT_TYPE;
+use http::request::Parts;
+use http_body::Frame;
+use http_body_util::StreamBody;
+use hyper::body::Incoming;
+use s3s::{Body, S3Result};
+use tokio::time::timeout;
+
+use super::body::Inbound;
+use super::call::Call;
+use super::head::{Head, hosted_bucket};
+use super::reply::{Reply, Response, set};
+use super::route::Route;
+use super::{auth, error, guard, limits, xml};
+use crate::gate::Gate;
+use crate::model::{Code, Result};
+
+/// The name of the S3 operation that a response answers, in its extensions.
+#[derive(Clone, Copy, Debug)]
+pub struct Operation(pub &'static str);
+
+#[derive(Clone)]
+pub struct Service {
+    gate: Gate,
+    domain: Option<Arc<str>>,
+}
+
+impl Service {
+    /// With a `domain`, a request to `BUCKET.DOMAIN` addresses that bucket.
+    pub fn new(gate: Gate, domain: Option<String>) -> Result<Self> {
+        Ok(Self { gate, domain: domain.as_deref().map(parse_domain).transpose()? })
+    }
+
+    /// Whether the `Host` names a bucket, which makes the whole path a key.
+    pub fn is_virtual_hosted(&self, headers: &HeaderMap) -> bool {
+        self.domain.as_deref().is_some_and(|domain| hosted_bucket(headers, domain).is_some())
+    }
+
+    /// A response to a request that the gate failed has the error's `Code` in its extensions.
+    pub async fn call(&self, request: http::Request<Incoming>, peer: IpAddr, request_id: &str) -> Response {
+        let (parts, body) = request.into_parts();
+        let source = Inbound::new(body, &parts.headers);
+        let mut operation = Operation("Unknown");
+        let mut response = match self.admit(parts, source.clone(), peer, &mut operation).await {
+            Ok((call, route)) if route.is_slow() => {
+                let request_id = request_id.to_owned();
+                patiently(Box::pin(async move { answer(run(&call, route).await, &request_id) })).await
+            }
+            Ok((call, route)) => answer(run(&call, route).await, request_id),
+            Err(error) => error::response(&error, request_id),
+        };
+        set(&mut response, "x-amz-request-id", request_id);
+        response.extensions_mut().insert(operation);
+        source.finish(&mut response);
+        response
+    }
+
+    async fn admit(
+        &self,
+        parts: Parts,
+        source: Inbound,
+        peer: IpAddr,
+        operation: &mut Operation,
+    ) -> S3Result<(Call, &'static Route)> {
+        let mut head = Head::parse(parts, self.domain.as_deref())?;
+        let identity = auth::identify(&self.gate, &head).await;
+        head.adopt_query_headers()?;
+        let route = Route::of(&head).inspect(|route| *operation = Operation(route.name));
+        Ok((Call { gate: self.gate.clone(), identity: identity?, head, source, peer }, route?))
+    }
+}
+
+fn parse_domain(text: &str) -> Result<Arc<str>> {
+    let is_port = |port: &str| port.parse::<u16>().is_ok();
+    let name = text.split_once(':').filter(|(_, port)| is_port(port)).map_or(text, |(name, _)| name);
+    let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');
+    let name = name.trim_end_matches('.');
+    if !name.split('.').all(is_label) || name.parse::<IpAddr>().is_ok() {
+        return Err(Code::InvalidArgument.because(format!("{text:?} is not a domain; give a name like s3.example.com")));
+    }
+    Ok(name.to_ascii_lowercase().into())
+}
+
+async fn run(call: &Call, route: &Route) -> Reply {
+    guard::check_features(&call.head)?;
+    let reply = (route.run)(call).await;
+    let failure = reply.as_ref().err().map(error::as_model);
+    let subject = if call.head.key.is_empty() { call.head.param("prefix").unwrap_or_default() } else { &call.head.key };
+    call.observe(route.name, call.bucket(), subject, failure.as_deref());
+    reply
+}
+
+fn answer(reply: Reply, request_id: &str) -> Response {
+    reply.unwrap_or_else(|error| error::response(&error, request_id))
+}
+
+/// Keeps a client from timing out as AWS does: with a 200, then spaces, then the result or the error.
+async fn patiently(mut work: BoxFuture<'static, Response>) -> Response {
+    if let Ok(response) = timeout(limits::SILENCE, &mut work).await {
+        return response;
+    }
+    let rest = futures::stream::unfold(Some(work), |work| async move {
+        let mut work = work?;
+        Some(match timeout(limits::SILENCE, &mut work).await {
+            Ok(response) => {
+                let document = response.body().bytes().unwrap_or_default();
+                (document.slice(xml::DECLARATION.len().min(document.len())..), None)
+            }
+            Err(_) => (Bytes::from_static(b" "), Some(work)),
+        })
+    });
+    let pieces = futures::stream::iter([Bytes::from_static(xml::DECLARATION.as_bytes())]).chain(rest);
+    let frames = pieces.map(|piece| Ok::<_, Infallible>(Frame::data(piece)));
+    let mut response = Response::new(Body::http_body_unsync(StreamBody::new(frames)));
+    set(&mut response, CONTENT_TYPE, "application/xml");
+    response
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test(start_paused = true)]
+    async fn slow_work_sends_spaces_and_then_its_error_as_one_document() {
+        let response = patiently(Box::pin(async {
+            tokio::time::sleep(limits::SILENCE * 7 / 2).await;
+            answer(Err(Code::InvalidPart.because("no such part").into()), "7")
+        }))
+        .await;
+        assert_eq!(response.status(), 200);
+        let error = "<Error><Code>InvalidPart</Code><Message>no such part</Message><RequestId>7</RequestId></Error>";
+        let body = http_body_util::BodyExt::collect(response.into_body()).await.unwrap().to_bytes();
+        assert_eq!(body, format!("{}  {error}", xml::DECLARATION));
+    }
+
+    #[test]
+    fn a_domain_is_a_name_with_or_without_a_port() {
+        assert_eq!(&*parse_domain("S3.Example.com.:9000").unwrap(), "s3.example.com");
+        for bad in ["", "https://s3.example.com", "*.example.com", "a..b", "127.0.0.1"] {
+            assert!(parse_domain(bad).is_err(), "{bad}");
+        }
+    }
+}
