@@ -1,7 +1,5 @@
 //! The one place where a failure becomes an S3 error document.
 
-use std::borrow::Cow;
-
 use http::StatusCode;
 use s3s::{S3Error, S3ErrorCode};
 
@@ -23,15 +21,11 @@ pub fn code_named(name: &str) -> S3ErrorCode {
     code
 }
 
-/// The gate's error behind `error`, unless the request never got that far.
-fn cause(error: &S3Error) -> Option<&Error> {
-    error.source()?.downcast_ref()
-}
-
-/// The failure in the gate's terms. What this layer refuses by itself counts as an invalid request.
-pub fn as_model(error: &S3Error) -> Cow<'_, Error> {
-    let invalid = || Code::InvalidRequest.because(error.message().unwrap_or_default());
-    cause(error).map_or_else(|| Cow::Owned(invalid()), Cow::Borrowed)
+/// The failure in the model's terms, for logs. What this layer refuses by itself counts as an invalid request.
+pub fn as_model(error: &S3Error) -> Error {
+    let (code, message) = (error.code().as_str(), error.message().unwrap_or_default());
+    let cause = error.source().and_then(|source| source.downcast_ref::<Error>());
+    cause.cloned().unwrap_or_else(|| Code::InvalidRequest.because(format!("{code}: {message}")))
 }
 
 pub fn response(error: &S3Error, request_id: &str) -> Response {
@@ -46,11 +40,6 @@ pub fn response(error: &S3Error, request_id: &str) -> Response {
     let mut response = document.unwrap_or_default();
     *response.status_mut() = status;
     response.headers_mut().extend(error.headers().cloned().unwrap_or_default());
-    if let Some(cause) = cause(error) {
-        response.extensions_mut().insert(cause.code);
-        if status.is_server_error() {
-            tracing::error!(request_id, code = cause.code.name(), cause = ?cause.chain(), "an S3 request failed");
-        }
-    }
+    response.extensions_mut().insert(as_model(error));
     response
 }

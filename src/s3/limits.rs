@@ -21,11 +21,5 @@ pub const TAG_VALUE_CHARS: usize = 256;
 pub const CHUNK_LINE_BYTES: usize = 1024;
 pub const TRAILER_LINES: usize = 8;
 
-/// How long a client may pause in the middle of a body.
-pub const BODY_PAUSE: Duration = Duration::from_secs(60);
-/// How long a client may pause in a body that is only read so that it gets to see the answer.
-pub const DRAIN_PAUSE: Duration = Duration::from_secs(5);
-/// How long such a body is read in all.
-pub const DRAIN: Duration = Duration::from_secs(120);
 /// How long a copy or a completion stays silent. Clients give up after 30 seconds or more.
 pub const SILENCE: Duration = Duration::from_secs(10);

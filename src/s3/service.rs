@@ -8,11 +8,10 @@ use bytes::Bytes;
 use futures::StreamExt as _;
 use futures::future::BoxFuture;
 use http::HeaderMap;
-use http::header::CONTENT_TYPE;
+use http::header::{CONNECTION, CONTENT_TYPE, EXPECT};
 use http::request::Parts;
 use http_body::Frame;
 use http_body_util::StreamBody;
-use hyper::body::Incoming;
 use s3s::{Body, S3Result};
 use tokio::time::timeout;
 
@@ -23,7 +22,7 @@ use super::reply::{Reply, Response, set};
 use super::route::Route;
 use super::{auth, error, guard, limits, xml};
 use crate::gate::Gate;
-use crate::model::{Code, Result};
+use crate::model::{Code, Error, Result};
 
 /// The name of the S3 operation that a response answers, in its extensions.
 #[derive(Clone, Copy, Debug)]
@@ -46,10 +45,12 @@ impl Service {
         self.domain.as_deref().is_some_and(|domain| hosted_bucket(headers, domain).is_some())
     }
 
-    /// A response to a request that the gate failed has the error's `Code` in its extensions.
-    pub async fn call(&self, request: http::Request<Incoming>, peer: IpAddr, request_id: &str) -> Response {
+    /// A failure's response has a `model::Error` in its extensions.
+    pub async fn call(&self, request: http::Request<Body>, peer: IpAddr, request_id: &str) -> Response {
         let (parts, body) = request.into_parts();
-        let source = Inbound::new(body, &parts.headers);
+        let source = Inbound::new(body);
+        // An empty body gets no `100 Continue`, and botocore then misreads the next response on the connection.
+        let skips_continue = source.is_finished() && parts.headers.contains_key(EXPECT);
         let mut operation = Operation("Unknown");
         let mut response = match self.admit(parts, source.clone(), peer, &mut operation).await {
             Ok((call, route)) if route.is_slow() => {
@@ -59,9 +60,10 @@ impl Service {
             Ok((call, route)) => answer(run(&call, route).await, request_id),
             Err(error) => error::response(&error, request_id),
         };
-        set(&mut response, "x-amz-request-id", request_id);
         response.extensions_mut().insert(operation);
-        source.finish(&mut response);
+        if skips_continue || !source.is_finished() {
+            set(&mut response, CONNECTION, "close");
+        }
         response
     }
 
@@ -96,7 +98,7 @@ async fn run(call: &Call, route: &Route) -> Reply {
     let reply = (route.run)(call).await;
     let failure = reply.as_ref().err().map(error::as_model);
     let subject = if call.head.key.is_empty() { call.head.param("prefix").unwrap_or_default() } else { &call.head.key };
-    call.observe(route.name, call.bucket(), subject, failure.as_deref());
+    call.observe(route.name, call.bucket(), subject, failure.as_ref());
     reply
 }
 
@@ -113,6 +115,9 @@ async fn patiently(mut work: BoxFuture<'static, Response>) -> Response {
         let mut work = work?;
         Some(match timeout(limits::SILENCE, &mut work).await {
             Ok(response) => {
+                if let Some(error) = response.extensions().get::<Error>() {
+                    tracing::warn!(reason = error.chain(), "a slow request failed after its 200 was sent");
+                }
                 let document = response.body().bytes().unwrap_or_default();
                 (document.slice(xml::DECLARATION.len().min(document.len())..), None)
             }
