@@ -13,3 +13,5 @@ mod rules;
 mod s3;
 mod server;
 mod store;
+
+pub use cli::run;

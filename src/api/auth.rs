@@ -1,0 +1,99 @@
+//! The door of the JSON API: no handler runs until the whole request, body included, is proven to come from a key.
+
+use std::net::IpAddr;
+
+use axum::Extension;
+use axum::body::Body;
+use axum::extract::rejection::RawPathParamsRejection;
+use axum::extract::{RawPathParams, Request, State};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use futures::TryStreamExt as _;
+use http::Method;
+use percent_encoding::percent_decode_str;
+use tokio::sync::Semaphore;
+
+use super::ROOT;
+use super::signature::{Claim, Message};
+use crate::gate::{Gate, Visit};
+use crate::model::{Clock as _, Code, Error, Result, SystemClock, limits};
+
+/// Room for the largest rules file after JSON's escaping.
+const BODY_BYTES: usize = 2 * limits::RULES_BYTES + 1024;
+/// A body must be read before its signature can be checked, so all such bodies share this many bytes.
+static UNPROVEN_BYTES: Semaphore = Semaphore::const_new(32 << 20);
+
+/// The client's address.
+#[derive(Clone, Copy)]
+pub struct Peer(pub IpAddr);
+
+/// A reply's method and route pattern, such as `POST /transactions/{id}/commit`.
+#[derive(Clone)]
+pub struct Route(pub String);
+
+pub(super) async fn authenticate(
+    State(gate): State<Gate>,
+    Extension(peer): Extension<Peer>,
+    names: Result<RawPathParams, RawPathParamsRejection>,
+    request: Request,
+    next: Next,
+) -> Response {
+    let Ok(names) = names else { return Code::NotFound.because("the path is not UTF-8").into_response() };
+    let operation = operation(&request, &names);
+    let outcome = serve(&gate, peer, &operation, request, next).await;
+    (Extension(Route(operation)), [(http::header::CACHE_CONTROL, "no-store")], outcome).into_response()
+}
+
+/// The route without the names that the client put in it, so that there are only as many operations as routes.
+fn operation(request: &Request, names: &RawPathParams) -> String {
+    let method = request.method();
+    let known = [Method::GET, Method::HEAD, Method::PUT, Method::POST, Method::PATCH, Method::DELETE].contains(method);
+    let path = percent_decode_str(request.uri().path().trim_start_matches(ROOT)).decode_utf8_lossy();
+    let fill = |path: String, (name, value)| path.replacen(&format!("/{value}/"), &format!("/{{{name}}}/"), 1);
+    let pattern = names.iter().fold(format!("{path}/"), fill);
+    format!("{} {}", if known { method.as_str() } else { "OTHER" }, pattern.trim_end_matches('/'))
+}
+
+async fn serve(gate: &Gate, peer: Peer, operation: &str, request: Request, next: Next) -> Result<Response> {
+    let (mut parts, body) = request.into_parts();
+    let claim = Claim::read(&parts.headers, SystemClock.now())?;
+    let secrets = gate.secrets(claim.access_key).await?;
+    let body = read(body).await?;
+    let (path, query) = (parts.uri.path(), parts.uri.query().unwrap_or_default());
+    claim.verify(&Message { method: &parts.method, path, query, headers: &parts.headers, body: &body }, &secrets)?;
+    let access_key = claim.access_key.to_owned();
+
+    // A key that is revoked or expired has still proven whose it is, so its refusal goes on the record.
+    let (principal, response) = match gate.identify(&access_key).await {
+        Ok(caller) => {
+            parts.extensions.insert(caller.clone());
+            (caller.principal, next.run(Request::from_parts(parts, body.into())).await)
+        }
+        Err(error) => (gate.holder_of(&access_key).await?.ok_or_else(|| error.clone())?, error.into_response()),
+    };
+    let error = response.extensions().get::<Error>();
+    let key = error.and_then(|error| error.keys.first()).map_or("", String::as_str);
+    let (access_key, principal) = (&access_key, &principal);
+    gate.observe(Visit { access_key, principal, address: peer.0, operation, bucket: gate.bucket(), key, error });
+    Ok(response)
+}
+
+async fn read(body: Body) -> Result<Vec<u8>> {
+    let too_large =
+        || Code::EntityTooLarge.because(format!("the body of an API request is limited to {BODY_BYTES} bytes"));
+    if http_body::Body::size_hint(&body).lower() > BODY_BYTES as u64 {
+        return Err(too_large());
+    }
+    let busy = |_| Code::SlowDown.because("too many API requests are arriving at once; try again");
+    let cut_short = |cause| Code::IncompleteBody.because("the request's body was cut short").caused_by(cause);
+    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
+    let mut room = UNPROVEN_BYTES.try_acquire_many(0).map_err(busy)?;
+    while let Some(chunk) = chunks.try_next().await.map_err(cut_short)? {
+        if bytes.len() + chunk.len() > BODY_BYTES {
+            return Err(too_large());
+        }
+        room.merge(UNPROVEN_BYTES.try_acquire_many(chunk.len() as u32).map_err(busy)?);
+        bytes.extend_from_slice(&chunk);
+    }
+    Ok(bytes)
+}

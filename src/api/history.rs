@@ -1,0 +1,55 @@
+//! Comparing versions, and going back to one.
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::extract::{Json, Query};
+use crate::gate::{Caller, Committed, DiffLine, Gate, Page};
+use crate::model::{Ref, Result};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(diff)).routes(routes!(restore))
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct DiffQuery {
+    /// A version, a time or a tag.
+    #[param(value_type = String)]
+    pub from: Ref,
+    /// A version, a time or a tag.
+    #[param(value_type = String)]
+    pub to: Ref,
+    #[serde(default)]
+    pub prefix: String,
+    /// The `next` of the page before.
+    pub after: Option<String>,
+}
+
+/// List the keys that differ between two versions
+#[utoipa::path(get, path = "/diff", params(DiffQuery), responses((status = OK, body = Page<DiffLine>)))]
+async fn diff(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<DiffQuery>,
+) -> Result<Json<Page<DiffLine>>> {
+    gate.diff(&caller, &query.from, &query.to, &query.prefix, query.after.as_deref()).await.map(Json)
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Restore {
+    pub prefix: String,
+    /// A version, a time or a tag.
+    #[schema(value_type = String)]
+    pub at: Ref,
+}
+
+/// Bring a prefix back as it was, in a new commit
+#[utoipa::path(post, path = "/restore", request_body = Restore, responses((status = OK, body = Committed)))]
+async fn restore(State(gate): State<Gate>, caller: Caller, Json(body): Json<Restore>) -> Result<Json<Committed>> {
+    gate.restore(&caller, &body.prefix, &body.at).await.map(Json)
+}

@@ -1,0 +1,33 @@
+//! How far the lake has come, and what it still has to do.
+
+use axum::extract::State;
+use serde::{Deserialize, Serialize};
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::extract::{Json, Query};
+use crate::gate::{Caller, Gate, Status};
+use crate::model::Result;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(show_status))
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct StatusQuery {
+    /// Hold the reply until the lake is idle, for 20 seconds at most.
+    #[serde(default)]
+    pub wait: bool,
+}
+
+/// Show the current version and the work outstanding
+#[utoipa::path(get, path = "/status", params(StatusQuery), responses((status = OK, body = Status)))]
+async fn show_status(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<StatusQuery>,
+) -> Result<Json<Status>> {
+    gate.status(&caller, query.wait).await.map(Json)
+}

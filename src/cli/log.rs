@@ -1,0 +1,101 @@
+//! `log`: what was changed, or refused, oldest first.
+
+use anyhow::Result;
+
+use super::Context;
+use super::output::{Row, optional, time};
+use crate::gate::{LogLine, LogQuery, Refusal};
+use crate::model::Time;
+use crate::model::units::show_size;
+
+/// List the recorded changes, oldest first
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  lakegate log raw/source=stripe/\n  \
+    lakegate log --refused --principal stripe-ingest --from 2026-05-01")]
+pub struct Log {
+    /// Only keys that start with this
+    prefix: Option<String>,
+    /// List refused requests instead
+    #[arg(long)]
+    refused: bool,
+    /// Only this principal
+    #[arg(long, value_name = "NAME")]
+    principal: Option<String>,
+    /// Only this action, such as put or delete
+    #[arg(long)]
+    action: Option<String>,
+    /// From this RFC 3339 time, or the start of this day in UTC
+    #[arg(long, value_name = "TIME", value_parser = start_of)]
+    from: Option<Time>,
+    /// Up to this RFC 3339 time, or the end of this day in UTC
+    #[arg(long, value_name = "TIME", value_parser = end_of)]
+    to: Option<Time>,
+}
+
+impl Log {
+    pub(super) async fn run(self, cx: &Context) -> Result<()> {
+        let client = cx.client()?;
+        let query = LogQuery {
+            prefix: self.prefix,
+            principal: self.principal,
+            action: self.action,
+            from: self.from,
+            to: self.to,
+            ..LogQuery::default()
+        };
+        if self.refused {
+            cx.out.pages(client.pages::<Refusal>("/refusals", &query)).await
+        } else {
+            cx.out.pages(client.pages::<LogLine>("/log", &query)).await
+        }
+    }
+}
+
+/// Parses the start of a period.
+pub fn start_of(text: &str) -> Result<Time, &'static str> {
+    time_or_day(text, "00:00:00")
+}
+
+/// Parses the end of a period.
+pub fn end_of(text: &str) -> Result<Time, &'static str> {
+    time_or_day(text, "23:59:59.999999999")
+}
+
+fn time_or_day(text: &str, time_of_day: &str) -> Result<Time, &'static str> {
+    let time = text.parse().or_else(|_| format!("{text}T{time_of_day}Z").parse());
+    time.map_err(|_| "write a day (2026-05-01) or a time with its zone (2026-05-01T12:00:00Z)")
+}
+
+impl Row for LogLine {
+    const HEADER: &[&str] = &["VERSION", "TIME", "PRINCIPAL", "ACTION", "SIZE", "WHAT"];
+    const NONE: &str = "No recorded change matches.";
+
+    fn cells(&self) -> Vec<String> {
+        let bucket = self.bucket.as_ref().map(|name| format!("s3://{name}/")).unwrap_or_default();
+        let key = self.key.as_ref().map(|key| format!("{bucket}{key}"));
+        vec![
+            self.version.to_string(),
+            time(self.time),
+            self.principal.to_string(),
+            self.action.clone(),
+            optional(self.size.map(show_size)),
+            optional(key.or_else(|| self.detail.clone())),
+        ]
+    }
+}
+
+impl Row for Refusal {
+    const HEADER: &[&str] = &["TIME", "PRINCIPAL", "OPERATION", "CODE", "KEY", "REASON"];
+    const NONE: &str = "No refusal matches.";
+
+    fn cells(&self) -> Vec<String> {
+        vec![
+            time(self.time),
+            self.principal.to_string(),
+            self.action.clone(),
+            self.code.clone(),
+            self.key.clone(),
+            self.message.replace('\n', " "),
+        ]
+    }
+}

@@ -1,0 +1,119 @@
+//! `rules`: checking, applying and questioning the rules file.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde_json::json;
+
+use super::Context;
+use super::client::NOTHING;
+use super::output::{Row, count, note, optional};
+use crate::api::rules::{ApplyRules, ExplainQuery, WhoQuery};
+use crate::gate::{RulesApplied, RulesText};
+use crate::model::{Action, Principal, Ref};
+use crate::rules::{Access, Explanation};
+use crate::server::read_rules;
+
+/// Check, apply and question the zones and grants
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  lakegate rules show > rules.toml\n  lakegate rules apply rules.toml")]
+pub enum Rules {
+    /// Check a rules file, without a server
+    #[command(after_help = "Example:\n  lakegate rules check rules.toml")]
+    Check {
+        /// The rules file, or - for standard input
+        file: PathBuf,
+    },
+    /// Put a rules file in force, from the next request on
+    #[command(after_help = "Example:\n  lakegate rules apply rules.toml")]
+    Apply {
+        /// The rules file, or - for standard input
+        file: PathBuf,
+        /// Check the change against the lake, without making it
+        #[arg(long)]
+        dry_run: bool,
+    },
+    /// Print the rules in force
+    #[command(after_help = "Example:\n  lakegate rules show > rules.toml")]
+    Show,
+    /// Say whether a principal may do something, and why
+    #[command(after_help = "Example:\n  lakegate rules explain bi read processed/orders/part-0.parquet")]
+    Explain {
+        /// A name from the rules, or root
+        principal: String,
+        /// list, read, write, delete, backfill, describe, maintain, audit, erase or admin
+        action: Action,
+        /// A key of the main bucket, or s3://BUCKET/KEY
+        key: String,
+    },
+    /// List who may do what under a prefix
+    #[command(after_help = "Example:\n  lakegate rules who raw/source=stripe/")]
+    Who {
+        /// A prefix of the main bucket, or s3://BUCKET/PREFIX
+        prefix: String,
+        /// Answer by the rules of this version (v42), RFC 3339 time or tag
+        #[arg(long, value_name = "REF")]
+        at: Option<Ref>,
+    },
+}
+
+impl Rules {
+    pub(super) async fn run(self, cx: &Context) -> Result<()> {
+        match self {
+            Self::Check { file } => {
+                let rules = read_rules(&file)?;
+                let (zones, principals, warnings) = (rules.zones().len(), rules.principals().len(), rules.warnings());
+                warn(&warnings);
+                cx.out.one(
+                    &json!({ "ok": true, "zones": zones, "principals": principals, "warnings": warnings }),
+                    |_| {
+                        let (zones, principals) = (count(zones as u64, "zone"), count(principals as u64, "principal"));
+                        format!("{} is valid: {zones}, {principals}.", file.display())
+                    },
+                )
+            }
+            Self::Apply { file, dry_run } => {
+                let text = read_rules(&file)?.text().to_owned();
+                let applied: RulesApplied = cx.client()?.put("/rules", &ApplyRules { text, dry_run }).await?;
+                warn(&applied.warnings);
+                cx.out.one(&applied, |applied| match (applied.changed, dry_run) {
+                    (false, _) => "These rules are already in force.".to_owned(),
+                    (true, true) => "These rules can be applied. Nothing was changed.".to_owned(),
+                    (true, false) => format!("The rules are in force from {}.", applied.version),
+                })
+            }
+            Self::Show => {
+                let rules: RulesText = cx.client()?.get("/rules", NOTHING).await?;
+                if cx.out.json { cx.out.one(&rules, |_| String::new()) } else { cx.out.document(&rules.text) }
+            }
+            Self::Explain { principal, action, key } => {
+                let query = ExplainQuery { principal: Principal::new(&principal), action, key };
+                let answer: Explanation = cx.client()?.get("/rules/explain", &query).await?;
+                cx.out.one(&answer, |answer| {
+                    format!("{}: {}", if answer.allowed { "Allowed" } else { "Refused" }, answer.reason)
+                })
+            }
+            Self::Who { prefix, at } => {
+                cx.out.pages(cx.client()?.pages::<Access>("/rules/who", &WhoQuery { prefix, at })).await
+            }
+        }
+    }
+}
+
+fn warn(warnings: &[String]) {
+    for warning in warnings {
+        note(&format!("warning: {warning}"));
+    }
+}
+
+impl Row for Access {
+    const HEADER: &[&str] = &["PRINCIPAL", "ACTIONS", "ON PART OF IT ONLY"];
+    const NONE: &str = "Nobody has access there.";
+
+    fn cells(&self) -> Vec<String> {
+        let names = |actions: &[Action]| {
+            optional(actions.iter().map(ToString::to_string).reduce(|names, name| format!("{names}, {name}")))
+        };
+        vec![self.principal.to_string(), names(&self.actions), names(&self.partial)]
+    }
+}

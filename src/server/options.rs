@@ -1,0 +1,84 @@
+//! The settings of `serve`, each a flag and a variable.
+
+use std::io::Read as _;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Context as _, Result, ensure};
+
+use super::logging;
+use crate::model::units::parse_duration;
+use crate::model::{check_bucket_name, limits};
+use crate::rules::Rules;
+
+pub const DEFAULT_LISTEN: &str = "127.0.0.1:9000";
+
+#[derive(clap::Parser)]
+#[command(about = None, long_about = None)]
+pub struct Options {
+    /// The address to listen on; port 0 takes a free one
+    #[arg(long, env = "LAKEGATE_LISTEN", default_value = DEFAULT_LISTEN, value_name = "HOST:PORT")]
+    pub listen: String,
+    /// A rules file, applied if it differs from the one last given this way
+    #[arg(long, env = "LAKEGATE_RULES", value_name = "FILE")]
+    pub rules: Option<PathBuf>,
+    /// Where the files lie: a folder, s3://BUCKET[/PREFIX], gs://... or az://... [default: DATA/bucket]
+    #[arg(long, env = "LAKEGATE_BACKING", value_name = "URL")]
+    pub backing: Option<String>,
+    /// The bucket's name for clients [default: the backing bucket's own, or lake]
+    #[arg(long, env = "LAKEGATE_BUCKET", value_name = "NAME", value_parser = bucket)]
+    pub bucket: Option<String>,
+    /// The catalog's engine: redb, sled or postgres://...
+    // Kept as text here, because clap would repeat a rejected URL, password and all.
+    #[arg(long, env = "LAKEGATE_CATALOG", hide_env_values = true, default_value = "redb", value_name = "ENGINE")]
+    pub catalog: String,
+    /// A certificate chain in PEM, to serve HTTPS
+    #[arg(long, env = "LAKEGATE_TLS_CERT", value_name = "FILE", requires = "tls_key")]
+    pub tls_cert: Option<PathBuf>,
+    /// The certificate's private key in PEM
+    #[arg(long, env = "LAKEGATE_TLS_KEY", value_name = "FILE", requires = "tls_cert")]
+    pub tls_key: Option<PathBuf>,
+    /// Also serve each bucket at the host BUCKET.NAME
+    #[arg(long, env = "LAKEGATE_DOMAIN", value_name = "NAME")]
+    pub domain: Option<String>,
+
+    /// Open connections; further ones get SlowDown
+    #[arg(long, env = "LAKEGATE_MAX_CONNECTIONS", default_value_t = 4096, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..), help_heading = "Limits")]
+    pub max_connections: u32,
+    /// Large uploads and downloads at one time; further ones wait briefly, then get SlowDown
+    #[arg(long, env = "LAKEGATE_MAX_TRANSFERS", default_value_t = 256, value_name = "N")]
+    #[arg(value_parser = clap::value_parser!(u32).range(1..), help_heading = "Limits")]
+    pub max_transfers: u32,
+    /// How long a client may send nothing, between requests or within one
+    #[arg(long, env = "LAKEGATE_CLIENT_TIMEOUT", default_value = "30s", value_name = "DURATION")]
+    #[arg(value_parser = timeout, help_heading = "Limits")]
+    pub client_timeout: Duration,
+
+    #[command(flatten)]
+    pub logging: logging::Options,
+}
+
+fn bucket(name: &str) -> Result<String> {
+    check_bucket_name(name)?;
+    Ok(name.to_owned())
+}
+
+fn timeout(text: &str) -> Result<Duration> {
+    let timeout = parse_duration(text)?;
+    ensure!(!timeout.is_zero(), "it must be longer than zero");
+    Ok(timeout)
+}
+
+/// Reads and checks a rules file; `-` is standard input.
+pub fn read_rules(path: &Path) -> Result<Rules> {
+    let unreadable = || format!("cannot read the rules file {}", path.display());
+    let file = std::fs::File::open(if path == "-" { Path::new("/dev/stdin") } else { path });
+    let mut bytes = Vec::new();
+    let limit = limits::RULES_BYTES;
+    file.and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes)).with_context(unreadable)?;
+    ensure!(bytes.len() <= limit, "{} is larger than the {limit} bytes that a rules file may have", path.display());
+    let text = String::from_utf8(bytes).ok().filter(|text| !text.contains('\0'));
+    let text = text.with_context(|| format!("{} is not UTF-8 text; save it as UTF-8", path.display()))?;
+    Rules::parse(&text).with_context(|| path.display().to_string())
+}

@@ -1,0 +1,13 @@
+//! Tests of the real binary, through its S3 endpoint, its JSON API and its command line.
+
+mod support;
+
+mod api;
+mod cli;
+mod grants;
+mod history;
+mod operations;
+mod raw;
+mod record;
+mod transactions;
+mod txn_run;
