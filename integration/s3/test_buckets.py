@@ -24,6 +24,7 @@ def test_a_bucket_is_deleted_only_when_empty_and_comes_back_empty(bucket):
     bucket.begin("unfinished")
     assert status(bucket.delete_bucket()) == 204
     bucket.create_bucket(CreateBucketConfiguration={"LocationConstraint": "eu-west-1"}, ACL="private")
+    assert bucket.get_bucket_location()["LocationConstraint"] == bucket.head_bucket()["BucketRegion"] == "eu-west-1"
     assert bucket.keys() == []
     assert "Uploads" not in bucket.list_multipart_uploads()
     assert refusal(bucket.get_bucket_tagging) == (404, "NoSuchTagSet")

@@ -5,12 +5,14 @@ use super::{Caller, Gate};
 use crate::model::{Action, Code, Ref, Result, Tags, Time, check_bucket_name, limits};
 use crate::rules::Resource;
 use crate::store::Tx;
-use crate::store::catalog::LIVE;
+use crate::store::catalog::{Bucket, LIVE};
 use crate::store::ledger::Change;
 
 pub struct BucketInfo {
     pub name: String,
     pub created: Time,
+    pub region: Option<String>,
+    pub tags: Tags,
 }
 
 impl Gate {
@@ -19,17 +21,24 @@ impl Gate {
         let policy = self.store.policy().await?;
         let granted =
             policy.buckets.values().filter(|it| policy.rules.has_grant_in(&caller.principal, it.name.as_deref()));
-        let name = |name: &Option<String>| name.as_deref().unwrap_or(self.bucket()).to_owned();
-        let mut buckets: Vec<_> = granted.map(|it| BucketInfo { name: name(&it.name), created: it.created }).collect();
+        let mut buckets: Vec<_> = granted.map(|bucket| self.bucket_info(bucket)).collect();
         buckets.sort_by(|a, b| a.name.cmp(&b.name));
         Ok(buckets)
     }
 
-    pub async fn head_bucket(&self, caller: &Caller, bucket: &str) -> Result<()> {
-        self.granted_site(caller, bucket).await.map(drop)
+    /// Fails unless the bucket exists and the caller has some grant in it.
+    pub async fn head_bucket(&self, caller: &Caller, name: &str) -> Result<BucketInfo> {
+        let site = self.granted_site(caller, name).await?;
+        let missing = || Code::NoSuchBucket.because(format!("there is no bucket {name:?}"));
+        site.policy.buckets.get(&site.view.bucket).map(|bucket| self.bucket_info(bucket)).ok_or_else(missing)
     }
 
-    pub async fn create_bucket(&self, caller: &Caller, name: &str) -> Result<()> {
+    fn bucket_info(&self, bucket: &Bucket) -> BucketInfo {
+        let Bucket { name, created, region, tags, .. } = bucket.clone();
+        BucketInfo { name: name.unwrap_or_else(|| self.bucket().to_owned()), created, region, tags }
+    }
+
+    pub async fn create_bucket(&self, caller: &Caller, name: &str, region: Option<String>) -> Result<()> {
         let mut tx = self.store.begin().await?;
         match self.site_in(&tx, caller, name).await {
             Ok(site) => {
@@ -57,7 +66,7 @@ impl Gate {
                 Code::LimitExceeded.because(format!("a lake has at most {} buckets; delete one", limits::BUCKETS))
             );
         }
-        caller.record(&mut tx, Change::BucketCreate { name: name.to_owned() }).await?;
+        caller.record(&mut tx, Change::BucketCreate { name: name.to_owned(), region }).await?;
         tx.finish().await
     }
 
@@ -72,11 +81,6 @@ impl Gate {
         }
         caller.record(&mut tx, Change::BucketDelete { bucket }).await?;
         tx.finish().await
-    }
-
-    pub async fn bucket_tags(&self, caller: &Caller, name: &str) -> Result<Tags> {
-        let site = self.granted_site(caller, name).await?;
-        Ok(site.policy.buckets.get(&site.view.bucket).map(|bucket| bucket.tags.clone()).unwrap_or_default())
     }
 
     pub async fn set_bucket_tags(&self, caller: &Caller, name: &str, tags: Tags) -> Result<()> {

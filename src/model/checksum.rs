@@ -20,6 +20,8 @@ pub enum Algorithm {
 
 impl Algorithm {
     pub const ALL: [Self; 5] = [Self::Crc32, Self::Crc32c, Self::Crc64nvme, Self::Sha1, Self::Sha256];
+    /// What AWS computes for an upload that names none.
+    pub const DEFAULT: Self = Self::Crc64nvme;
 
     pub fn name(self) -> &'static str {
         match self {

@@ -14,16 +14,17 @@ use super::error::code_named;
 use super::guard::Claim;
 use super::head::Head;
 use super::payload::Form;
-use crate::gate::{Caller, Gate};
+use crate::gate::Gate;
 
-pub struct Identity {
-    pub caller: Caller,
+/// A signature that held. Its key may still be revoked, or its transaction closed.
+pub struct Signed {
+    pub access_key: String,
     pub form: Form,
     /// Present when the body's chunks carry signatures of their own.
     pub signer: Option<Signer>,
 }
 
-pub async fn identify(gate: &Gate, head: &Head) -> S3Result<Identity> {
+pub async fn authenticate(gate: &Gate, head: &Head) -> S3Result<Signed> {
     let claim = Claim::of(head)?;
     let form = Form::of(head)?;
     let time = if claim.presigned { None } else { Some(signing_time(head)?) };
@@ -31,7 +32,7 @@ pub async fn identify(gate: &Gate, head: &Head) -> S3Result<Identity> {
         if verify(head, claim.access_key, &secret, time.as_ref()).await? {
             let time = time.as_ref().and_then(|time| time.to_str().ok()).unwrap_or_default();
             let signer = form.signs_chunks().then(|| Signer::new(&secret, time, claim.scope, claim.signature));
-            return Ok(Identity { caller: gate.identify(claim.access_key).await?, form, signer });
+            return Ok(Signed { access_key: claim.access_key.to_owned(), form, signer });
         }
     }
     Err(s3_error!(

@@ -1,16 +1,23 @@
-//! Buckets, and the probes that tools send before their first write. Every bucket answers as a private, unversioned
-//! one in one region.
+//! Buckets, and the probes that tools send before their first write. Every bucket answers as a private, unversioned one.
 
 use http::header::LOCATION;
-use s3s::{dto, s3_error};
+use s3s::xml::SerializeContent as _;
+use s3s::{S3Result, dto, s3_error};
 
 use super::call::Call;
 use super::reply::{Reply, Response, no_content, set};
 use super::{checksum, xml};
+use crate::gate::BucketInfo;
 use crate::model::{Principal, limits};
 
-/// Signatures may name any region, so this is only for tools that ask.
-const REGION: &str = "us-east-1";
+/// Signatures may name any region, so a bucket's is only for tools that ask.
+const DEFAULT_REGION: &str = "us-east-1";
+/// A region ends up in headers and in clients' host names.
+const REGION_BYTES: usize = 63;
+
+fn region_of(bucket: &BucketInfo) -> &str {
+    bucket.region.as_deref().unwrap_or(DEFAULT_REGION)
+}
 
 pub async fn list(call: &Call) -> Reply {
     let head = &call.head;
@@ -19,20 +26,21 @@ pub async fn list(call: &Call) -> Reply {
         return Err(s3_error!(InvalidArgument, "max-buckets must be from 1 to {}", limits::BUCKETS));
     }
     let (prefix, after) = (head.param("prefix"), head.param("continuation-token").unwrap_or_default());
-    let in_region = head.param("bucket-region").is_none_or(|region| region == REGION);
-    let mut buckets = call.gate.list_buckets(call.caller()).await?;
-    buckets.retain(|bucket| in_region && bucket.name.starts_with(prefix.unwrap_or_default()) && *bucket.name > *after);
-    buckets.sort_by(|a, b| a.name.cmp(&b.name));
+    let in_region = |bucket: &BucketInfo| head.param("bucket-region").is_none_or(|region| region == region_of(bucket));
+    let mut buckets = call.gate.list_buckets(&call.caller).await?;
+    buckets.retain(|bucket| {
+        in_region(bucket) && bucket.name.starts_with(prefix.unwrap_or_default()) && *bucket.name > *after
+    });
     let truncated = buckets.len() > max;
     buckets.truncate(max);
     xml::document("ListAllMyBucketsResult", |x| {
-        xml::principal(x, "Owner", &call.caller().principal)?;
+        xml::principal(x, "Owner", &call.caller.principal)?;
         x.element("Buckets", |x| {
             buckets.iter().try_for_each(|bucket| {
                 x.element("Bucket", |x| {
                     x.content("Name", bucket.name.as_str())?;
                     xml::time(x, "CreationDate", bucket.created)?;
-                    x.content("BucketRegion", REGION)
+                    x.content("BucketRegion", region_of(bucket))
                 })
             })
         })?;
@@ -42,35 +50,44 @@ pub async fn list(call: &Call) -> Reply {
 }
 
 pub async fn head(call: &Call) -> Reply {
-    call.probe_bucket().await?;
+    let bucket = call.probe_bucket().await?;
     let mut response = Response::default();
-    set(&mut response, "x-amz-bucket-region", REGION);
+    set(&mut response, "x-amz-bucket-region", region_of(&bucket));
     Ok(response)
 }
 
 pub async fn create(call: &Call) -> Reply {
     let body = call.body().document(checksum::in_header(&call.head)?).await?;
-    if !body.is_empty() {
-        let configuration: dto::CreateBucketConfiguration = xml::parse(&body)?;
-        if configuration.bucket.is_some() || configuration.location.is_some() {
-            return Err(s3_error!(NotImplemented, "directory buckets are not supported; create a general one"));
-        }
-    }
-    call.gate.create_bucket(call.caller(), call.bucket()).await?;
+    let region = if body.is_empty() { None } else { region_in(xml::parse(&body)?)? };
+    call.gate.create_bucket(&call.caller, call.bucket(), region).await?;
     let mut response = Response::default();
     set(&mut response, LOCATION, format!("/{}", call.bucket()));
     Ok(response)
 }
 
+fn region_in(configuration: dto::CreateBucketConfiguration) -> S3Result<Option<String>> {
+    if configuration.bucket.is_some() || configuration.location.is_some() {
+        return Err(s3_error!(NotImplemented, "directory buckets are not supported; create a general one"));
+    }
+    let region = configuration.location_constraint.as_ref().map_or("", |constraint| constraint.as_str());
+    if region.len() > REGION_BYTES || !region.chars().all(|c| c.is_ascii_alphanumeric() || c == '-') {
+        return Err(s3_error!(
+            InvalidLocationConstraint,
+            "a region has up to {REGION_BYTES} letters, digits and hyphens"
+        ));
+    }
+    Ok((!region.is_empty() && region != DEFAULT_REGION).then(|| region.to_owned()))
+}
+
 pub async fn delete(call: &Call) -> Reply {
-    call.gate.delete_bucket(call.caller(), call.bucket()).await?;
+    call.gate.delete_bucket(&call.caller, call.bucket()).await?;
     no_content()
 }
 
-/// An empty constraint means `REGION`.
+/// An empty constraint means the default region.
 pub async fn location(call: &Call) -> Reply {
-    call.probe_bucket().await?;
-    xml::document("LocationConstraint", |_| Ok(()))
+    let region = call.probe_bucket().await?.region.unwrap_or_default();
+    xml::document("LocationConstraint", |x| region.serialize_content(x))
 }
 
 pub async fn versioning(call: &Call) -> Reply {

@@ -2,30 +2,27 @@
 
 use std::net::IpAddr;
 
+use s3s::S3Result;
 use s3s::xml::Deserialize;
-use s3s::{S3Result, s3_error};
 
-use super::auth::Identity;
+use super::auth::Signed;
 use super::body::Inbound;
 use super::head::Head;
 use super::payload::Unread;
 use super::{checksum, xml};
-use crate::gate::{Caller, Found, Gate, Visit};
-use crate::model::{Error, ObjectKey, limits};
+use crate::gate::{BucketInfo, Caller, Found, Gate, Visit};
+use crate::model::{Error, ObjectKey};
 
 pub struct Call {
     pub gate: Gate,
-    pub identity: Identity,
+    pub caller: Caller,
+    pub signed: Signed,
     pub head: Head,
     pub source: Inbound,
     pub peer: IpAddr,
 }
 
 impl Call {
-    pub fn caller(&self) -> &Caller {
-        &self.identity.caller
-    }
-
     pub fn bucket(&self) -> &str {
         &self.head.bucket
     }
@@ -35,25 +32,15 @@ impl Call {
     }
 
     pub async fn find(&self) -> S3Result<Found> {
-        Ok(self.gate.find(self.caller(), self.bucket(), &self.key()?).await?)
+        Ok(self.gate.find(&self.caller, self.bucket(), &self.key()?).await?)
     }
 
-    /// Fails unless the bucket exists and the caller has some grant in it.
-    pub async fn probe_bucket(&self) -> S3Result<()> {
-        Ok(self.gate.head_bucket(self.caller(), self.bucket()).await?)
-    }
-
-    pub fn part_number(&self) -> S3Result<Option<u32>> {
-        match self.head.param_number("partNumber")? {
-            Some(number) if !(1..=limits::PARTS).contains(&number) => {
-                Err(s3_error!(InvalidArgument, "partNumber must be from 1 to {}", limits::PARTS))
-            }
-            number => Ok(number),
-        }
+    pub async fn probe_bucket(&self) -> S3Result<BucketInfo> {
+        Ok(self.gate.head_bucket(&self.caller, self.bucket()).await?)
     }
 
     pub fn body(&self) -> Unread<'_> {
-        let Identity { form, signer, .. } = &self.identity;
+        let Signed { form, signer, .. } = &self.signed;
         Unread { head: &self.head, source: &self.source, form: *form, signer: signer.as_ref() }
     }
 
@@ -63,7 +50,7 @@ impl Call {
 
     /// Tells the access log and the record of refusals.
     pub fn observe(&self, operation: &str, bucket: &str, key: &str, error: Option<&Error>) {
-        let Caller { access_key, principal, .. } = self.caller();
+        let Caller { access_key, principal, .. } = &self.caller;
         self.gate.observe(Visit { access_key, principal, address: self.peer, operation, bucket, key, error });
     }
 }

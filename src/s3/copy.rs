@@ -31,7 +31,7 @@ impl Source {
     }
 
     async fn find(&self, call: &Call) -> S3Result<Found> {
-        let found = call.gate.find(call.caller(), &self.bucket, &self.key).await?;
+        let found = call.gate.find(&call.caller, &self.bucket, &self.key).await?;
         if let Some(condition) = conditions::check_read(&call.head, &conditions::COPY_SOURCE, &found.entry)? {
             return Err(conditions::failed(condition).into());
         }
@@ -61,7 +61,7 @@ pub async fn object(call: &Call) -> Reply {
         metadata: metadata.unwrap_or_else(|| original.metadata.clone()),
         tags: tags.unwrap_or_else(|| original.tags.clone()),
     };
-    let entry = call.gate.copy(call.caller(), &found, call.bucket(), &key, description, algorithm, &conditions).await?;
+    let entry = call.gate.copy(&call.caller, &found, call.bucket(), &key, description, algorithm, &conditions).await?;
     xml::document("CopyObjectResult", |x| {
         xml::time(x, "LastModified", entry.time)?;
         xml::etag(x, &entry.object.etag)?;
@@ -76,7 +76,7 @@ pub async fn part(call: &Call) -> Reply {
     let size = range.end - range.start;
     check_size(size)?;
     let payload = Payload::streamed(call.gate.read(&found, range).await?, size);
-    let part = call.gate.put_part(call.caller(), call.bucket(), &key, upload, number, payload).await?;
+    let part = call.gate.put_part(&call.caller, call.bucket(), &key, upload, number, payload).await?;
     xml::document("CopyPartResult", |x| multipart::write_part(x, &part))
 }
 

@@ -11,7 +11,7 @@ use crate::model::{Conditions, ObjectKey};
 
 pub async fn object(call: &Call) -> Reply {
     let target = (call.key()?, conditions::on_delete(&call.head)?);
-    for outcome in call.gate.delete(call.caller(), call.bucket(), vec![target]).await? {
+    for outcome in call.gate.delete(&call.caller, call.bucket(), vec![target]).await? {
         outcome?;
     }
     no_content()
@@ -31,7 +31,7 @@ pub async fn objects(call: &Call) -> Reply {
     // An entry that cannot be parsed fails alone.
     let mut targets = Vec::new();
     let parsed: Vec<_> = request.objects.iter().map(|entry| target(entry).map(|found| targets.push(found))).collect();
-    let mut decided = call.gate.delete(call.caller(), call.bucket(), targets).await?.into_iter();
+    let mut decided = call.gate.delete(&call.caller, call.bucket(), targets).await?.into_iter();
     let undecided = || s3_error!(InternalError, "the delete was not decided; repeat it");
     let mut outcome_of = |entry: &dto::ObjectIdentifier| {
         let outcome = decided.next().ok_or_else(undecided)?;

@@ -49,6 +49,11 @@ impl Head {
         Ok(())
     }
 
+    /// The key, or the prefix of a listing.
+    pub fn subject(&self) -> &str {
+        if self.key.is_empty() { self.param("prefix").unwrap_or_default() } else { &self.key }
+    }
+
     /// An empty header counts as absent.
     pub fn header(&self, name: &str) -> Option<&str> {
         str::from_utf8(self.headers.get(name)?.as_bytes()).ok().filter(|value| !value.is_empty())

@@ -43,8 +43,7 @@ impl<'a> Options<'a> {
     async fn list(&self, call: &Call, after: Option<&str>, version: Option<Version>) -> S3Result<Listing> {
         let (prefix, delimiter) = (self.prefix.to_owned(), self.delimiter.map(str::to_owned));
         let query = ListQuery { prefix, delimiter, after: after.map(str::to_owned), version, max: page(self.max) };
-        let listing = call.gate.list(call.caller(), call.bucket(), &query).await?;
-        Ok(Listing { next: listing.next.filter(|_| self.max > 0), ..listing })
+        Ok(call.gate.list(&call.caller, call.bucket(), &query).await?)
     }
 
     fn key(&self, x: &mut Xml, name: &str, key: &str) -> SerResult {
@@ -192,10 +191,9 @@ pub async fn uploads(call: &Call) -> Reply {
         after_upload: id_marker.map(str::parse).transpose().map_err(bad_marker)?,
         max: page(options.max),
     };
-    let listing = call.gate.list_uploads(call.caller(), call.bucket(), &query).await?;
-    let next = listing.next.filter(|_| options.max > 0);
-    let truncated = next.is_some();
-    let last = next.or_else(|| listing.uploads.last().map(|upload| (upload.key.to_string(), Some(upload.id))));
+    let listing = call.gate.list_uploads(&call.caller, call.bucket(), &query).await?;
+    let truncated = listing.next.is_some();
+    let last = listing.next.or_else(|| listing.uploads.last().map(|upload| (upload.key.to_string(), Some(upload.id))));
     let (last_key, last_id) = last.unwrap_or_default();
     xml::document("ListMultipartUploadsResult", |x| {
         x.content("Bucket", call.bucket())?;
@@ -218,7 +216,7 @@ pub async fn uploads(call: &Call) -> Reply {
 pub async fn parts(call: &Call) -> Reply {
     let (key, id, options) = (call.key()?, multipart::upload_id(call)?, Options::of(&call.head, "max-parts")?);
     let (after, max) = (call.head.param_number("part-number-marker")?.unwrap_or(0), page(options.max));
-    let (upload, parts, truncated) = call.gate.list_parts(call.caller(), call.bucket(), &key, id, after, max).await?;
+    let (upload, parts, truncated) = call.gate.list_parts(&call.caller, call.bucket(), &key, id, after, max).await?;
     xml::document("ListPartsResult", |x| {
         x.content("Bucket", call.bucket())?;
         write_upload(x, &options, &upload)?;

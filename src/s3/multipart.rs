@@ -17,7 +17,7 @@ pub fn upload_id(call: &Call) -> S3Result<Id> {
 }
 
 pub fn part_number(call: &Call) -> S3Result<u32> {
-    call.part_number()?.ok_or_else(|| s3_error!(InvalidArgument, "a part needs a partNumber"))
+    call.head.param_number("partNumber")?.ok_or_else(|| s3_error!(InvalidArgument, "a part needs a partNumber"))
 }
 
 pub fn write_part(x: &mut Xml, part: &Part) -> SerResult {
@@ -28,7 +28,7 @@ pub fn write_part(x: &mut Xml, part: &Part) -> SerResult {
 
 pub async fn create(call: &Call) -> Reply {
     let (key, description, kind) = (call.key()?, write::description(&call.head)?, checksum_kind(&call.head)?);
-    let id = call.gate.begin_upload(call.caller(), call.bucket(), &key, description, kind).await?;
+    let id = call.gate.begin_upload(&call.caller, call.bucket(), &key, description, kind).await?;
     let mut response = xml::document("InitiateMultipartUploadResult", |x| {
         x.content("Bucket", call.bucket())?;
         x.content("Key", key.as_str())?;
@@ -61,7 +61,7 @@ fn checksum_kind(head: &Head) -> S3Result<Option<UploadChecksum>> {
 
 pub async fn put_part(call: &Call) -> Reply {
     let (key, number, upload, payload) = (call.key()?, part_number(call)?, upload_id(call)?, call.body().payload()?);
-    let part = call.gate.put_part(call.caller(), call.bucket(), &key, upload, number, payload).await?;
+    let part = call.gate.put_part(&call.caller, call.bucket(), &key, upload, number, payload).await?;
     let mut response = Response::default();
     set_etag(&mut response, &part.etag);
     if let Some(checksum) = &part.checksum {
@@ -84,12 +84,12 @@ pub async fn complete(call: &Call) -> Reply {
     let upload = upload_id(call)?;
     // An upload that cannot be listed may be one whose completion is being repeated; the gate will say.
     if let Some(full_object) = checksum::requested_full_object(head)?
-        && let Ok((open, ..)) = call.gate.list_parts(call.caller(), call.bucket(), &key, upload, 0, 0).await
+        && let Ok((open, ..)) = call.gate.list_parts(&call.caller, call.bucket(), &key, upload, 0, 0).await
         && open.checksum.is_some_and(|kind| kind.full_object != full_object)
     {
         return Err(s3_error!(BadDigest, "x-amz-checksum-type differs from the type that the upload was created with"));
     }
-    let entry = call.gate.complete_upload(call.caller(), call.bucket(), &key, upload, completion, &conditions).await?;
+    let entry = call.gate.complete_upload(&call.caller, call.bucket(), &key, upload, completion, &conditions).await?;
     xml::document("CompleteMultipartUploadResult", |x| {
         x.content("Location", head.uri.path())?;
         x.content("Bucket", call.bucket())?;
@@ -118,6 +118,6 @@ fn chosen_part(part: dto::CompletedPart) -> S3Result<ChosenPart> {
 }
 
 pub async fn abort(call: &Call) -> Reply {
-    call.gate.abort_upload(call.caller(), call.bucket(), &call.key()?, upload_id(call)?).await?;
+    call.gate.abort_upload(&call.caller, call.bucket(), &call.key()?, upload_id(call)?).await?;
     no_content()
 }

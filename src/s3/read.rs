@@ -38,7 +38,10 @@ impl Selection {
 }
 
 pub async fn object(call: &Call) -> Reply {
-    let (head, part_number) = (&call.head, call.part_number()?);
+    let (head, part_number) = (&call.head, call.head.param_number("partNumber")?);
+    if part_number.is_some_and(|number| !(1..=limits::PARTS).contains(&number)) {
+        return Err(s3_error!(InvalidArgument, "partNumber must be from 1 to {}", limits::PARTS));
+    }
     if part_number.is_some() && head.header("range").is_some() {
         return Err(s3_error!(InvalidRequest, "ask for a Range or a partNumber, not both"));
     }

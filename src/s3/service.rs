@@ -21,7 +21,7 @@ use super::head::{Head, hosted_bucket};
 use super::reply::{Reply, Response, set};
 use super::route::Route;
 use super::{auth, error, guard, limits, xml};
-use crate::gate::Gate;
+use crate::gate::{Gate, Visit};
 use crate::model::{Code, Error, Result};
 
 /// The name of the S3 operation that a response answers, in its extensions.
@@ -75,10 +75,21 @@ impl Service {
         operation: &mut Operation,
     ) -> S3Result<(Call, &'static Route)> {
         let mut head = Head::parse(parts, self.domain.as_deref())?;
-        let identity = auth::identify(&self.gate, &head).await;
+        let signed = auth::authenticate(&self.gate, &head).await;
         head.adopt_query_headers()?;
         let route = Route::of(&head).inspect(|route| *operation = Operation(route.name));
-        Ok((Call { gate: self.gate.clone(), identity: identity?, head, source, peer }, route?))
+        let (gate, signed) = (self.gate.clone(), signed?);
+        let access_key = signed.access_key.as_str();
+        match gate.identify(access_key).await {
+            Ok(caller) => Ok((Call { gate, caller, signed, head, source, peer }, route?)),
+            Err(error) => {
+                if let Some(principal) = &gate.holder_of(access_key).await? {
+                    let (operation, bucket, key, error) = (operation.0, &*head.bucket, head.subject(), Some(&error));
+                    gate.observe(Visit { access_key, principal, address: peer, operation, bucket, key, error });
+                }
+                Err(error.into())
+            }
+        }
     }
 }
 
@@ -97,8 +108,7 @@ async fn run(call: &Call, route: &Route) -> Reply {
     guard::check_features(&call.head)?;
     let reply = (route.run)(call).await;
     let failure = reply.as_ref().err().map(error::as_model);
-    let subject = if call.head.key.is_empty() { call.head.param("prefix").unwrap_or_default() } else { &call.head.key };
-    call.observe(route.name, call.bucket(), subject, failure.as_ref());
+    call.observe(route.name, call.bucket(), call.head.subject(), failure.as_ref());
     reply
 }
 

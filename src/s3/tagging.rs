@@ -14,28 +14,28 @@ pub async fn get_of_object(call: &Call) -> Reply {
 
 pub async fn put_on_object(call: &Call) -> Reply {
     let tags = in_body(call, limits::OBJECT_TAGS).await?;
-    call.gate.set_tags(call.caller(), call.bucket(), &call.key()?, tags).await?;
+    call.gate.set_tags(&call.caller, call.bucket(), &call.key()?, tags).await?;
     ok()
 }
 
 pub async fn delete_of_object(call: &Call) -> Reply {
-    call.gate.set_tags(call.caller(), call.bucket(), &call.key()?, Tags::new()).await?;
+    call.gate.set_tags(&call.caller, call.bucket(), &call.key()?, Tags::new()).await?;
     no_content()
 }
 
 pub async fn get_of_bucket(call: &Call) -> Reply {
-    let tags = call.gate.bucket_tags(call.caller(), call.bucket()).await?;
+    let tags = call.probe_bucket().await?.tags;
     if tags.is_empty() { Err(s3_error!(NoSuchTagSet, "the bucket has no tags")) } else { document(&tags) }
 }
 
 pub async fn put_on_bucket(call: &Call) -> Reply {
     let tags = in_body(call, limits::BUCKET_TAGS).await?;
-    call.gate.set_bucket_tags(call.caller(), call.bucket(), tags).await?;
+    call.gate.set_bucket_tags(&call.caller, call.bucket(), tags).await?;
     ok()
 }
 
 pub async fn delete_of_bucket(call: &Call) -> Reply {
-    call.gate.set_bucket_tags(call.caller(), call.bucket(), Tags::new()).await?;
+    call.gate.set_bucket_tags(&call.caller, call.bucket(), Tags::new()).await?;
     no_content()
 }
 

@@ -9,19 +9,15 @@ use super::{checksum, conditions, metadata, tagging};
 use crate::gate::Description;
 use crate::model::Algorithm;
 
-/// What AWS computes for an upload that names no checksum.
-const DEFAULT_ALGORITHM: Algorithm = Algorithm::Crc64nvme;
-
 pub async fn object(call: &Call) -> Reply {
     let (key, description, conditions) = (call.key()?, description(&call.head)?, conditions::on_write(&call.head)?);
     let mut payload = call.body().payload()?;
-    let algorithm = *payload.algorithm.get_or_insert(DEFAULT_ALGORITHM);
-    let entry = call.gate.put(call.caller(), call.bucket(), &key, description, &conditions, payload).await?;
+    payload.algorithm.get_or_insert(Algorithm::DEFAULT);
+    let entry = call.gate.put(&call.caller, call.bucket(), &key, description, &conditions, payload).await?;
 
     let mut response = Response::default();
     set_etag(&mut response, &entry.object.etag);
-    // A repeat answers with the first upload, whose checksum may be of a kind that this client cannot compare.
-    if let Some(checksum) = entry.object.checksum.filter(|kept| kept.algorithm == algorithm && !kept.is_composite()) {
+    if let Some(checksum) = entry.object.checksum {
         checksum::set_value(&mut response, &checksum);
         checksum::set_type(&mut response, &checksum);
     }

@@ -124,7 +124,7 @@ impl Tx {
         let (version, time, principal) = (header.version, header.time, header.principal.clone());
         match change {
             Change::Lake { id, master } => {
-                let main = Bucket { id: BucketId::MAIN, name: None, created: time, tags: Tags::new() };
+                let main = Bucket { id: BucketId::MAIN, name: None, created: time, tags: Tags::new(), region: None };
                 BUCKETS.row().number(main.id.0).put(self, &main)?;
                 LAKE.row().put(self, &Lake { id, master })
             }
@@ -163,8 +163,9 @@ impl Tx {
                 TAGS.row().bytes(&name).put(self, &Tag { name, version: at, principal, created: time })
             }
             Change::TagDelete { name } => TAGS.row().bytes(name).remove(self),
-            Change::BucketCreate { name } => {
-                let bucket = Bucket { id: BucketId(version.0), name: Some(name), created: time, tags: Tags::new() };
+            Change::BucketCreate { name, region } => {
+                let bucket =
+                    Bucket { id: BucketId(version.0), name: Some(name), created: time, tags: Tags::new(), region };
                 BUCKETS.row().number(version.0).put(self, &bucket)
             }
             Change::BucketDelete { bucket } => BUCKETS.row().number(bucket.0).remove(self),

@@ -9,5 +9,8 @@ mod history;
 mod operations;
 mod raw;
 mod record;
+mod s3_bodies;
+mod s3_guard;
+mod s3_operations;
 mod transactions;
 mod txn_run;

@@ -126,7 +126,7 @@ impl LogLine {
             Change::KeyRevoke { access_key } => line("key_revoke", Some(access_key)),
             Change::TagCreate { name, at } => line("tag_create", Some(format!("{name} at {at}"))),
             Change::TagDelete { name } => line("tag_delete", Some(name)),
-            Change::BucketCreate { name } => line("bucket_create", Some(name)),
+            Change::BucketCreate { name, .. } => line("bucket_create", Some(name)),
             Change::BucketDelete { bucket } => line("bucket_delete", Some(format!("created at v{}", bucket.0))),
             Change::BucketTags { bucket, tags } => {
                 Self { bucket: bucket_name(bucket), ..line("bucket_tags", serde_json::to_string(&tags).ok()) }

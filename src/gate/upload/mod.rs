@@ -146,6 +146,7 @@ impl Gate {
                 Code::InvalidRequest.because(format!("this upload's parts need a {} checksum", algorithm.name()))
             );
         }
+        payload.algorithm.get_or_insert(Algorithm::DEFAULT);
         // Whether the key is free is decided at completion: this may be a repeat, or the client may have a condition.
         let permit = site.policy.rules.admit_part(&caller.principal, site.on(key), self.store.now())?;
         let staged = self.store.stage_blob(&permit, payload).await?;

@@ -109,6 +109,9 @@ pub struct Bucket {
     pub name: Option<String>,
     pub created: Time,
     pub tags: Tags,
+    /// The region that its creator named. It is only a label to give back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

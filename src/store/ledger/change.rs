@@ -71,6 +71,8 @@ pub enum Change {
     /// The bucket's id is this entry's version.
     BucketCreate {
         name: String,
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        region: Option<String>,
     },
     BucketDelete {
         bucket: BucketId,

@@ -20,6 +20,25 @@ pub fn encode_key(key: &str) -> String {
     utf8_percent_encode(key, ESCAPED_IN_KEYS).to_string()
 }
 
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    hex::encode(Sha256::digest(bytes))
+}
+
+fn scope(time: &str) -> String {
+    format!("{}/us-east-1/s3/aws4_request", &time[..8])
+}
+
+/// Signs the hashes in `subject`. `kind` is empty for a request, and `-PAYLOAD` or `-TRAILER` within its body.
+pub fn signature(secret_key: &str, time: &str, kind: &str, subject: &str) -> String {
+    let scope = scope(time);
+    let text = format!("AWS4-HMAC-SHA256{kind}\n{time}\n{scope}\n{subject}");
+    let mut key = format!("AWS4{secret_key}").into_bytes();
+    for step in scope.split('/').chain([text.as_str()]) {
+        key = Hmac::<Sha256>::new_from_slice(&key).unwrap().chain_update(step).finalize().into_bytes().to_vec();
+    }
+    hex::encode(key)
+}
+
 #[derive(Clone)]
 pub struct Client {
     pub access_key: String,
@@ -224,7 +243,7 @@ impl Request {
 
     /// For a gateway that may be gone.
     pub fn try_send(mut self) -> reqwest::Result<Reply> {
-        let target = self.sign();
+        let (target, _) = self.sign();
         let request = self.client.http.request(self.method.parse().unwrap(), self.client.endpoint() + &target);
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let request = if self.body.is_empty() && self.method == "PUT" {
@@ -239,20 +258,24 @@ impl Request {
 
     /// Sends only the head, promising a body of `length` bytes, and leaves the rest to the test.
     pub fn open(self, length: usize) -> TcpStream {
-        let mut request =
-            self.header("x-amz-content-sha256", "UNSIGNED-PAYLOAD").header("content-length", &length.to_string());
-        let target = request.sign();
+        self.header("content-length", &length.to_string()).open_unsized().0
+    }
+
+    /// Like `open`, but promises no length. Also gives the signature, on which those of a body's chunks build.
+    pub fn open_unsized(self) -> (TcpStream, String) {
+        let mut request = self;
+        request.headers.entry("x-amz-content-sha256".into()).or_insert("UNSIGNED-PAYLOAD".into());
+        let (target, signature) = request.sign();
         let head = format!("{} {target} HTTP/1.1\r\nconnection: close\r\n", request.method);
         let head = request.headers.iter().fold(head, |head, (name, value)| format!("{head}{name}: {value}\r\n"));
         let mut stream = TcpStream::connect(request.client.address()).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         stream.write_all(format!("{head}\r\n").as_bytes()).unwrap();
-        stream
+        (stream, signature)
     }
 
-    /// Adds the signature, and gives the path with its query.
-    fn sign(&mut self) -> String {
-        let sha256 = |bytes: &[u8]| hex::encode(Sha256::digest(bytes));
+    /// Signs the request, and gives the path with its query, and the signature.
+    fn sign(&mut self) -> (String, String) {
         let now = jiff::Timestamp::now().strftime("%Y%m%dT%H%M%SZ").to_string();
         let date = self.headers.entry("x-amz-date".into()).or_insert(now).clone();
         let payload = self.headers.entry("x-amz-content-sha256".into()).or_insert_with(|| sha256(&self.body)).clone();
@@ -262,16 +285,11 @@ impl Request {
         let lines: String = self.headers.iter().map(|(name, value)| format!("{name}:{value}\n")).collect();
         let names = self.headers.keys().cloned().collect::<Vec<_>>().join(";");
         let canonical = [&*self.method, &self.path, &query, &lines, &names, &payload].join("\n");
-        let scope = format!("{}/us-east-1/s3/aws4_request", &date[..8]);
-        let text = ["AWS4-HMAC-SHA256", &date, &scope, &sha256(canonical.as_bytes())].join("\n");
-        let mut signature = format!("AWS4{}", self.client.secret_key).into_bytes();
-        for step in scope.split('/').chain([text.as_str()]) {
-            let mac = Hmac::<Sha256>::new_from_slice(&signature).unwrap();
-            signature = mac.chain_update(step).finalize().into_bytes().to_vec();
-        }
-        let (key, signature) = (&self.client.access_key, hex::encode(signature));
+        let scope = scope(&date);
+        let (key, signature) =
+            (&self.client.access_key, signature(&self.client.secret_key, &date, "", &sha256(canonical)));
         let header = format!("AWS4-HMAC-SHA256 Credential={key}/{scope},SignedHeaders={names},Signature={signature}");
         self.headers.extend((!key.is_empty()).then_some(("authorization".into(), header)));
-        if query.is_empty() { self.path.clone() } else { format!("{}?{query}", self.path) }
+        (if query.is_empty() { self.path.clone() } else { format!("{}?{query}", self.path) }, signature)
     }
 }

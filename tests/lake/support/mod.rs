@@ -8,7 +8,7 @@ mod reply;
 use std::time::{Duration, Instant};
 
 pub use cli::{Cli, Run};
-pub use client::{Client, encode_key};
+pub use client::{Client, encode_key, sha256, signature};
 pub use gateway::{Lake, Setup};
 pub use reply::Reply;
 
