@@ -52,7 +52,7 @@ fn its_key_has_the_owners_grants_no_api_and_dies_with_the_owners_key() {
     lake.cli("key revoke").arg(&ingest.access_key).run().ok();
     job.put(&raw("b"), "b").is(403);
     job.get(&raw("a")).is(403);
-    assert_eq!(lake.root.commit(&id).status / 100, 4);
+    lake.root.commit(&id).refused(403, "TransactionClosed");
     assert!(lake.root.list("").is_empty());
 }
 

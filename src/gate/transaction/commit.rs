@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{State, Transaction};
+use crate::gate::caller::transaction_key;
 use crate::gate::object::admit;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, BucketId, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits};
@@ -32,14 +33,26 @@ impl Gate {
         let (mut tx, transaction) = self.begin_with(caller, id).await?;
         let outcome = match transaction.result.clone() {
             Some(first) => Ok(first),
-            None => publish(&mut tx, caller, transaction).await,
+            None => match self.require_live_key(&tx, id).await {
+                Ok(()) => publish(&mut tx, caller, transaction).await,
+                Err(closed) => Err(closed),
+            },
         };
         tx.conclude(outcome).await
+    }
+
+    /// A job whose key died was cut off at some point, or was an intruder's; either way its files must not appear.
+    async fn require_live_key(&self, tx: &Tx, id: Id) -> Result<()> {
+        match self.identify_in(tx, &transaction_key(id)).await {
+            Err(dead) if dead.code == Code::InvalidAccessKeyId => Err(Code::TransactionClosed.because(format!(
+                "the key that began transaction {id} no longer works; abort it and run the job again"
+            ))),
+            other => other.map(drop),
+        }
     }
 }
 
 async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction) -> Result<Committed> {
-    transaction.require_open(tx.now())?;
     let (policy, overlay) = (tx.policy().await?, Overlay::Changes(transaction.id));
     let mut plan = staged(tx, &overlay).await?;
     let staged: Vec<_> = plan.keys().cloned().collect();
