@@ -93,6 +93,10 @@ impl Client {
         Ok(Self { http: http.build().context("cannot set up an HTTP client")?, endpoint, key })
     }
 
+    pub fn with_key(&self, key: KeyPair) -> Self {
+        Self { key, ..self.clone() }
+    }
+
     /// The scheme, host and port, without a final slash.
     pub fn endpoint(&self) -> String {
         self.endpoint.origin().ascii_serialization()

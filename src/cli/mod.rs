@@ -2,6 +2,7 @@
 //! nothing that its key could not do by HTTP.
 
 mod client;
+mod demo;
 mod history;
 mod key;
 mod log;
@@ -25,7 +26,7 @@ use self::output::Output;
 /// An S3 gateway that makes a plain bucket a governed data lake
 #[derive(Parser)]
 #[command(name = "lakegate", version, max_term_width = 120)]
-#[command(after_help = "Examples:\n  lakegate serve\n  lakegate status\n  lakegate log raw/ --json")]
+#[command(after_help = "Examples:\n  lakegate demo\n  lakegate serve\n  lakegate status\n  lakegate log raw/ --json")]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -41,6 +42,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Serve(Box<serve::Serve>),
+    Demo(demo::Demo),
     Status(status::Status),
     #[command(subcommand)]
     Rules(rules::Rules),
@@ -67,6 +69,7 @@ impl Command {
     async fn run(self, cx: &Context) -> Result<()> {
         match self {
             Self::Serve(command) => command.run(cx).await,
+            Self::Demo(command) => command.run(cx).await,
             Self::Status(command) => command.run(cx).await,
             Self::Rules(command) => command.run(cx).await,
             Self::Key(command) => command.run(cx).await,

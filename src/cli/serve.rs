@@ -44,6 +44,7 @@ async fn banner(server: &Server) -> String {
     let facts = fields([
         ("  Endpoint", endpoint.clone()),
         ("  Bucket", format!("s3://{bucket}, kept in {}", server.backing)),
+        ("  Console", server.console()),
         ("  Root key", saved.clone().unwrap_or_else(|| "from the LAKEGATE_ROOT_* variables".to_owned())),
     ]);
     let load = saved.map(|file| format!("  . {}\n", quoted(&file))).unwrap_or_default();

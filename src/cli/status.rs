@@ -1,7 +1,9 @@
 //! `status`: the lake's version, and the background work outstanding.
 
 use anyhow::Result;
+use indicatif::ProgressBar;
 
+use super::client::Client;
 use super::output::{count, fields};
 use super::{Context, progress};
 use crate::api::status::StatusQuery;
@@ -20,13 +22,7 @@ impl Status {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         let client = cx.client()?;
         let spinner = progress::spinner("Waiting for background work");
-        let status = loop {
-            let status: gate::Status = client.get("/status", &StatusQuery { wait: self.wait }).await?;
-            if status.idle || !self.wait {
-                break status;
-            }
-            spinner.set_message(format!("Waiting for {} to settle", count(status.unsettled, "file")));
-        };
+        let status = fetch(&client, self.wait, &spinner).await?;
         drop(spinner);
         cx.out.one(&status, |status| {
             fields([
@@ -38,5 +34,16 @@ impl Status {
                 ("Background work", if status.idle { "done" } else { "running" }.to_owned()),
             ])
         })
+    }
+}
+
+/// With `wait`, asks until the lake is idle.
+pub async fn fetch(client: &Client, wait: bool, spinner: &ProgressBar) -> Result<gate::Status> {
+    loop {
+        let status: gate::Status = client.get("/status", &StatusQuery { wait }).await?;
+        if status.idle || !wait {
+            return Ok(status);
+        }
+        spinner.set_message(format!("Waiting for background work, with {} to settle", count(status.unsettled, "file")));
     }
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use prometheus_client::metrics::counter::Counter;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::model::{Code, Result};
@@ -58,6 +59,7 @@ async fn enter(places: &Arc<Semaphore>, what: &str) -> Result<Place> {
 /// A reply's body, which keeps its place until it is sent or dropped.
 pub struct Download {
     pub body: s3s::Body,
+    pub sent: Counter,
     pub _place: Place,
 }
 
@@ -66,7 +68,11 @@ impl Body for Download {
     type Error = s3s::StdError;
 
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Self::Error>>> {
-        Pin::new(&mut self.body).poll_frame(cx)
+        let polled = Pin::new(&mut self.body).poll_frame(cx);
+        if let Poll::Ready(Some(Ok(frame))) = &polled {
+            self.sent.inc_by(frame.data_ref().map_or(0, Bytes::len) as u64);
+        }
+        polled
     }
 
     fn is_end_stream(&self) -> bool {

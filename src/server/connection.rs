@@ -118,7 +118,10 @@ impl Acceptor {
             if let Ok(place) = place.or_else(|_| surplus.clone().try_acquire_owned()) {
                 let acceptor = self.clone();
                 connections.spawn(async move {
+                    let open = &acceptor.dispatcher.metrics.connections;
+                    open.inc();
                     acceptor.attend(stream, peer.ip().to_canonical(), is_surplus).await;
+                    open.dec();
                     drop(place);
                 });
             }

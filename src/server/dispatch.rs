@@ -1,6 +1,7 @@
 //! The path of one request: it gets an id and a place, goes to its front end, and leaves one line in the log.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use tower::ServiceExt as _;
 use tracing::Instrument as _;
 
 use super::admission::{Admission, Download, Place};
+use super::metrics::{self, Metrics};
 use super::patience::Upload;
 use super::{Options, health};
 use crate::model::{Code, Error, Result};
@@ -40,6 +42,7 @@ pub struct Client {
 
 pub struct Dispatcher {
     front_ends: SetOnce<FrontEnds>,
+    pub metrics: Arc<Metrics>,
     admission: Admission,
     client_timeout: Duration,
     next_id: AtomicU64,
@@ -49,6 +52,7 @@ impl Dispatcher {
     pub fn new(options: &Options) -> anyhow::Result<Self> {
         Ok(Self {
             front_ends: SetOnce::new(),
+            metrics: Arc::new(Metrics::new()),
             admission: Admission::new(options.max_transfers),
             client_timeout: options.client_timeout,
             // A random start keeps ids apart across restarts and gateways.
@@ -70,11 +74,11 @@ impl Dispatcher {
 
         // The query stays out of the log, since a presigned one holds a signature.
         let seen = Seen { id: &id, peer: client.address, method: &method, path: uri.path(), took: started.elapsed() };
-        seen.log(&response);
+        seen.record(&response, &self.metrics);
         let headers = response.headers_mut();
         headers.insert(SERVER, HeaderValue::from_static("lakegate"));
         headers.extend(HeaderValue::try_from(id).map(|id| (http::HeaderName::from_static(REQUEST_ID), id)));
-        response.map(|body| Download { body, _place: place })
+        response.map(|body| Download { body, sent: self.metrics.sent.clone(), _place: place })
     }
 
     async fn serve(
@@ -84,7 +88,7 @@ impl Dispatcher {
         is_own: bool,
         id: &str,
     ) -> Result<(Response<Body>, Place)> {
-        if is_own && [health::HEALTH, health::READY].contains(&request.uri().path()) {
+        if is_own && [health::HEALTH, health::READY, metrics::PATH].contains(&request.uri().path()) {
             return Ok((self.probe(request, client).await, None));
         }
         if client.is_surplus {
@@ -102,7 +106,7 @@ impl Dispatcher {
             if body.is_end_stream() {
                 return Body::empty();
             }
-            let (upload, flag) = Upload::new(body, self.client_timeout);
+            let (upload, flag) = Upload::new(body, self.client_timeout, self.metrics.received.clone());
             stalled = Some(flag);
             Body::http_body(upload)
         });
@@ -124,7 +128,7 @@ impl Dispatcher {
         Ok((response, place))
     }
 
-    /// Probes skip every queue: a gateway that is merely busy must not be restarted.
+    /// Probes and scrapes skip every queue: a gateway that is merely busy must not look dead.
     async fn probe(&self, request: Request<Incoming>, client: Client) -> Response<Body> {
         let mut response = match self.front_ends.get() {
             Some(front_ends) => own_reply(front_ends.own.clone().oneshot(request).await),
@@ -188,11 +192,12 @@ struct Seen<'a> {
 }
 
 impl Seen<'_> {
-    fn log(&self, response: &Response<Body>) {
+    fn record(&self, response: &Response<Body>, metrics: &Metrics) {
         let (status, extensions) = (response.status().as_u16(), response.extensions());
         let error = extensions.get::<Error>();
         let operation = extensions.get::<s3::Operation>().map(|operation| operation.0);
         let operation = operation.or_else(|| extensions.get::<api::Route>().map(|route| route.0.as_str()));
+        metrics.record(operation.unwrap_or("Other"), status, error.map(|error| error.code), self.took);
         macro_rules! log {
             ($level:ident, $message:literal) => {
                 tracing::$level!(

@@ -12,7 +12,7 @@ use tracing_subscriber::prelude::*;
 pub struct Options {
     /// off, error, warn, info, or debug, which adds a line for each successful request
     #[arg(long, env = "LAKEGATE_LOG_LEVEL", default_value = "info", value_name = "LEVEL")]
-    pub log_level: LevelFilter,
+    log_level: LevelFilter,
     /// [default: text on a terminal, otherwise json]
     #[arg(long, env = "LAKEGATE_LOG_FORMAT", value_name = "FORMAT")]
     log_format: Option<Format>,

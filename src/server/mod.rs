@@ -8,6 +8,7 @@ mod data;
 mod dispatch;
 mod health;
 pub mod logging;
+mod metrics;
 mod options;
 mod patience;
 mod secrets;
@@ -22,7 +23,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result};
 
 pub use options::{DEFAULT_LISTEN, Options, read_rules};
-pub use secrets::{RootKey, SECRET_VARIABLES};
+pub use secrets::{ROOT_SECRET_KEY, RootKey, SECRET_VARIABLES};
 pub use signals::Signals;
 
 use self::connection::Listener;
@@ -88,7 +89,9 @@ impl Server {
         let gate = Gate::open(kv, backing.clone(), Arc::new(SystemClock), settings).await?;
         dispatcher.open(FrontEnds {
             s3: s3::Service::new(gate.clone(), options.domain.clone())?,
-            own: api::router(gate.clone()).merge(health::router(gate.clone())),
+            own: api::router(gate.clone())
+                .merge(health::router(gate.clone()))
+                .merge(dispatcher.metrics.clone().router(gate.clone())),
         });
         gate.start();
         maintenance::start(&gate);
@@ -96,6 +99,10 @@ impl Server {
         let endpoint = format!("{scheme}://{}", reachable(listener.address));
         tracing::info!(%endpoint, bucket = gate.bucket(), backing = backing.describe(), catalog = %engine, "serving");
         Ok(Self { gate, endpoint, backing: backing.describe(), root: secrets.root, listener, _data: data })
+    }
+
+    pub fn console(&self) -> String {
+        format!("{}/_lakegate/ui/", self.endpoint)
     }
 
     /// Lets requests in flight finish, unless another signal comes, and then closes the lake.

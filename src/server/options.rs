@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
+use clap::{Args as _, FromArgMatches as _};
 
 use super::logging;
 use crate::model::units::parse_duration;
@@ -13,8 +14,7 @@ use crate::rules::Rules;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9000";
 
-#[derive(clap::Parser)]
-#[command(about = None, long_about = None)]
+#[derive(clap::Args)]
 pub struct Options {
     /// The address to listen on; port 0 takes a free one
     #[arg(long, env = "LAKEGATE_LISTEN", default_value = DEFAULT_LISTEN, value_name = "HOST:PORT")]
@@ -57,6 +57,15 @@ pub struct Options {
 
     #[command(flatten)]
     pub logging: logging::Options,
+}
+
+impl Options {
+    /// The defaults, whatever the variables say, with only warnings logged.
+    pub fn local(listen: String, rules: PathBuf) -> Result<Self> {
+        let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
+        let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "warn"])?)?;
+        Ok(Self { listen, rules: Some(rules), ..defaults })
+    }
 }
 
 fn bucket(name: &str) -> Result<String> {

@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http_body::{Body, Frame, SizeHint};
+use prometheus_client::metrics::counter::Counter;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::{Instant, Sleep};
 
@@ -46,13 +47,14 @@ pub struct Upload<B> {
     body: B,
     patience: Patience,
     stalled: Arc<AtomicBool>,
+    received: Counter,
 }
 
 impl<B> Upload<B> {
     /// The flag is raised on a stall, so that the reply can say so whatever the reader made of the error.
-    pub fn new(body: B, timeout: Duration) -> (Self, Arc<AtomicBool>) {
+    pub fn new(body: B, timeout: Duration, received: Counter) -> (Self, Arc<AtomicBool>) {
         let stalled = Arc::<AtomicBool>::default();
-        (Self { body, patience: Patience::new(timeout), stalled: stalled.clone() }, stalled)
+        (Self { body, patience: Patience::new(timeout), stalled: stalled.clone(), received }, stalled)
     }
 }
 
@@ -63,7 +65,9 @@ impl<B: Body<Data = Bytes, Error: Into<axum::BoxError>> + Unpin> Body for Upload
     fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
         match Pin::new(&mut self.body).poll_frame(cx) {
             Poll::Ready(Some(Ok(frame))) => {
-                self.patience.moved(frame.data_ref().map_or(0, Bytes::len));
+                let bytes = frame.data_ref().map_or(0, Bytes::len);
+                self.patience.moved(bytes);
+                self.received.inc_by(bytes as u64);
                 Poll::Ready(Some(Ok(frame)))
             }
             Poll::Ready(end) => Poll::Ready(end.map(|end| end.map_err(io::Error::other))),
@@ -154,7 +158,7 @@ mod tests {
             tokio::time::sleep(Duration::from_secs(pause)).await;
             io::Result::Ok(Frame::data(Bytes::from(vec![0; size])))
         });
-        let (body, stalled) = Upload::new(StreamBody::new(Box::pin(chunks)), TIMEOUT);
+        let (body, stalled) = Upload::new(StreamBody::new(Box::pin(chunks)), TIMEOUT, Counter::default());
         assert_eq!(body.collect().await.is_err(), stalled.load(Ordering::Relaxed));
         stalled.load(Ordering::Relaxed)
     }

@@ -11,7 +11,7 @@ use anyhow::{Context as _, Result, ensure};
 use crate::api::signature::KeyPair;
 
 const ROOT_ACCESS_KEY: &str = "LAKEGATE_ROOT_ACCESS_KEY";
-const ROOT_SECRET_KEY: &str = "LAKEGATE_ROOT_SECRET_KEY";
+pub const ROOT_SECRET_KEY: &str = "LAKEGATE_ROOT_SECRET_KEY";
 const MASTER_KEY: &str = "LAKEGATE_MASTER_KEY";
 /// The variables that only the server needs, and that no job should inherit.
 pub const SECRET_VARIABLES: [&str; 3] = [ROOT_ACCESS_KEY, ROOT_SECRET_KEY, MASTER_KEY];

@@ -15,6 +15,7 @@ mod node;
 use std::collections::HashSet;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
@@ -44,6 +45,16 @@ pub struct Shared {
     tenure: Mutex<Tenure>,
     shipping: tokio::sync::Mutex<()>,
     changed: watch::Sender<()>,
+    pub flushes: Flushes,
+}
+
+/// Counts of this process's durable writes to the catalog.
+#[derive(Default)]
+pub struct Flushes {
+    pub batches: AtomicU64,
+    /// Each [`Tx`] that waited for one.
+    pub members: AtomicU64,
+    pub micros: AtomicU64,
 }
 
 impl Deref for Store {
@@ -68,6 +79,7 @@ impl Store {
             tenure: Mutex::default(),
             shipping: tokio::sync::Mutex::default(),
             changed: watch::Sender::new(()),
+            flushes: Flushes::default(),
         }))
     }
 

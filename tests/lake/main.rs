@@ -4,8 +4,11 @@ mod support;
 
 mod api;
 mod cli;
+mod demo;
 mod grants;
 mod history;
+mod limits;
+mod metrics;
 mod operations;
 mod raw;
 mod record;

@@ -2,12 +2,14 @@
 
 mod keys;
 mod log;
+mod readings;
 mod refusals;
 mod rules;
 mod status;
 
 pub use keys::{KeyInfo, NewKey};
 pub use log::{LogLine, LogQuery};
+pub use readings::{Measure, Reading};
 pub(super) use refusals::Pending;
 pub use refusals::{Refusal, Visit};
 pub(super) use rules::file_mark;

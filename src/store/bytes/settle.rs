@@ -86,6 +86,14 @@ impl Store {
         Ok(Backlog { unsettled: QUEUE.row().count(self.rows()).await?, blocked })
     }
 
+    /// When the oldest commit in the queue was made.
+    pub async fn unsettled_since(&self) -> Result<Option<Time>> {
+        let first = QUEUE.row().first(self.rows(), 1).await?.pop();
+        let Some(version) = first.and_then(|found| found.rest.first_chunk().copied()) else { return Ok(None) };
+        let stamp = crate::store::ledger::stamp(self.rows(), Version(u64::from_be_bytes(version))).await?;
+        Ok(Some(stamp.header()?.time))
+    }
+
     /// Whether every change up to `version` has had its visit.
     pub async fn is_settled_through(&self, version: Version) -> Result<bool> {
         Ok(QUEUE.row().range(self.rows(), &[], Some(&version.next().0.to_be_bytes()), 1).await?.is_empty())

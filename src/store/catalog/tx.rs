@@ -4,6 +4,8 @@
 //! next group gathers while it syncs.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
+use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::sync::{OwnedMutexGuard, oneshot};
@@ -52,6 +54,7 @@ impl Store {
     async fn flush(self) {
         let mut open = self.group.lock().await;
         let Some(Group { turn, mut writes, head, stored_head, waiters }) = open.take() else { return };
+        let began = Instant::now();
         let outcome = async {
             if head != stored_head {
                 writes.insert(HEAD.row().into_key(), Some(encode(&head)?));
@@ -60,6 +63,9 @@ impl Store {
         }
         .await;
         drop(open);
+        self.flushes.batches.fetch_add(1, Ordering::Relaxed);
+        self.flushes.members.fetch_add(waiters.len() as u64, Ordering::Relaxed);
+        self.flushes.micros.fetch_add(began.elapsed().as_micros() as u64, Ordering::Relaxed);
         for waiter in waiters {
             // A waiter that has gone no longer cares.
             let _ = waiter.send(outcome.clone());

@@ -1,0 +1,92 @@
+//! `demo`: a throwaway lake with something in it. It ignores the variables of `serve`, so it cannot touch a real lake.
+
+mod files;
+mod story;
+
+use anyhow::{Context as _, Result};
+use serde_json::json;
+
+use super::client::Client;
+use super::output::fields;
+use super::serve::quoted;
+use super::{Context, progress, status};
+use crate::model::{Clock as _, SystemClock, Version};
+use crate::server::{self, Options, Server, Signals};
+
+/// Start a throwaway lake with sample data, and print things to try
+///
+/// It takes its root key from LAKEGATE_ROOT_ACCESS_KEY and LAKEGATE_ROOT_SECRET_KEY, or makes one and prints it.
+/// Ctrl-C stops it and deletes everything in it.
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  lakegate demo --listen 127.0.0.1:9100")]
+pub struct Demo {
+    /// The address to listen on; port 0 takes a free one
+    #[arg(long, env = "LAKEGATE_LISTEN", default_value = server::DEFAULT_LISTEN, value_name = "HOST:PORT")]
+    listen: String,
+}
+
+impl Demo {
+    pub(super) async fn run(self, cx: &Context) -> Result<()> {
+        let mut signals = Signals::watch()?;
+        let folder = tempfile::Builder::new().prefix("lakegate-demo-").tempdir();
+        let folder = folder.context("cannot make a temporary folder; set TMPDIR to a writable one")?;
+        let rules = folder.path().join("rules.toml");
+        std::fs::write(&rules, include_str!("rules.toml"))?;
+        let options = Options::local(self.listen, rules)?;
+        server::logging::init(&options.logging);
+        let server = Server::start(&options, folder.path()).await?;
+
+        let shown = tokio::select! {
+            Err(error) = show(cx, &server) => Err(error),
+            _ = signals.next() => Ok(()),
+        };
+        server.stop(&mut signals).await.and(shown)
+    }
+}
+
+async fn show(cx: &Context, server: &Server) -> Result<()> {
+    let spinner = progress::spinner("Filling the lake");
+    let root = Client::new(&server.endpoint, server.root.pair.clone(), None)?;
+    let today = jiff::tz::Offset::UTC.to_datetime(SystemClock.now()).date();
+    let version = story::play(&root, today).await?.version;
+    status::fetch(&root, true, &spinner).await?;
+    drop(spinner);
+
+    // A secret that the user chose may be in use elsewhere, so only a generated one is shown.
+    let key = &server.root.pair;
+    let secret = std::env::var(server::ROOT_SECRET_KEY).ok().is_none_or(|given| given != key.secret_key);
+    let secret = secret.then_some(key.secret_key.as_str());
+    let facts = json!({
+        "endpoint": server.endpoint,
+        "console": server.console(),
+        "access_key": key.access_key,
+        "secret_key": secret,
+    });
+    cx.out.one(&facts, |_| tour(server, secret, version, &story::charges_key(today)))
+}
+
+fn tour(server: &Server, secret: Option<&str>, version: Version, raw_key: &str) -> String {
+    let (endpoint, access_key, tag) = (&server.endpoint, quoted(&server.root.pair.access_key), story::TAG);
+    let secret = secret.map_or_else(|| format!("${}", server::ROOT_SECRET_KEY), str::to_owned);
+    let facts = fields([
+        ("  Console", server.console()),
+        ("  Access key", server.root.pair.access_key.clone()),
+        ("  Secret key", secret.clone()),
+    ]);
+    format!(
+        "The demo lake is ready.
+
+{facts}
+
+Things to try, in another shell:
+
+  export LAKEGATE_ENDPOINT={endpoint} LAKEGATE_ACCESS_KEY={access_key} LAKEGATE_SECRET_KEY={secret}
+  lakegate log --refused
+  lakegate rules who raw/source=stripe/entity=customers/
+  lakegate rules explain root delete {raw_key}
+  lakegate diff {tag} {version} processed/transactions/
+  lakegate restore processed/transactions/ --at {tag}
+
+Ctrl-C stops the demo and deletes its files."
+    )
+}

@@ -1,0 +1,50 @@
+//! The figures that a monitor watches. Anybody may read them, so they are numbers only.
+
+use std::sync::atomic::Ordering;
+
+use crate::gate::Gate;
+use crate::model::{Result, Time};
+
+/// One metric. Its name gets the prefix `lakegate_`, and a total's also the suffix `_total`.
+pub struct Reading {
+    pub name: &'static str,
+    pub help: &'static str,
+    pub value: Measure,
+}
+
+pub enum Measure {
+    /// How things stand in the lake.
+    Level(f64),
+    /// A count since this process started.
+    Total(u64),
+}
+
+impl Gate {
+    pub async fn readings(&self) -> Result<Vec<Reading>> {
+        let level = |name, help, value: f64| Reading { name, help, value: Measure::Level(value) };
+        let total = |name, help, value| Reading { name, help, value: Measure::Total(value) };
+        let age =
+            |since: Option<Time>| since.map_or(0.0, |it| self.store.now().duration_since(it).as_secs_f64().max(0.0));
+        let (head, backlog) = (self.store.head().await?, self.store.backlog().await?);
+        let flushes = &self.store.flushes;
+        Ok(vec![
+            level("version", "The lake's current version", head.version.0 as f64),
+            level(
+                "ledger_unshipped",
+                "Versions not yet in the bucket's ledger",
+                (head.version.0 - head.shipped.0) as f64,
+            ),
+            level("ledger_lag_seconds", "Age of the oldest unshipped version", age(head.waiting_since)),
+            level("settler_unsettled", "Keys at which the bucket is behind the catalog", backlog.unsettled as f64),
+            level("settler_blocked", "Keys that were changed behind the gateway", backlog.blocked.len() as f64),
+            level(
+                "settler_lag_seconds",
+                "Age of the oldest unsettled commit",
+                age(self.store.unsettled_since().await?),
+            ),
+            total("commit_batches", "Durable writes to the catalog", flushes.batches.load(Ordering::Relaxed)),
+            total("commit_batch_members", "Changes that shared those writes", flushes.members.load(Ordering::Relaxed)),
+            total("commit_batch_microseconds", "Time spent in those writes", flushes.micros.load(Ordering::Relaxed)),
+        ])
+    }
+}

@@ -1,0 +1,44 @@
+//! `lakegate demo` keeps what it shows true, and leaves nothing behind.
+
+use std::io::{BufRead as _, BufReader};
+use std::process::{Child, Command, Stdio};
+
+use rustix::process::{Pid, Signal, kill_process};
+
+use crate::support::{Cli, Run, column};
+
+struct Demo(Child);
+
+impl Drop for Demo {
+    fn drop(&mut self) {
+        let _ = self.0.kill().and_then(|()| self.0.wait());
+    }
+}
+
+#[test]
+fn every_command_that_the_demo_suggests_works_and_it_leaves_nothing_behind() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut cli = Cli::new("demo --listen 127.0.0.1:0").env("TMPDIR", folder.path());
+    cli = cli
+        .env("LAKEGATE_BACKING", folder.path().join("real-lake"))
+        .env("LAKEGATE_DATA", folder.path().join("real-data"));
+    let mut demo = Demo(cli.0.stdout(Stdio::piped()).spawn().unwrap());
+    let lines = BufReader::new(demo.0.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let tour: Vec<_> = lines.take_while(|line| !line.contains("Ctrl-C")).collect();
+
+    let export = tour.iter().find(|line| line.contains("export")).unwrap();
+    let shell = |line: &str| {
+        let script = format!("{export}; lakegate() {{ \"$0\" \"$@\"; }}; {line}");
+        let mut cli = Cli::through(Command::new("sh"), "-c").arg(script).arg(env!("CARGO_BIN_EXE_lakegate"));
+        cli.0.current_dir(folder.path());
+        Run::from(cli.0.output().unwrap()).ok().stdout
+    };
+    let refused: Vec<_> = shell("lakegate log --refused --json").lines().map(|line| line.parse().unwrap()).collect();
+    assert_eq!(column(&refused, "code"), ["ImmutableObject", "LayoutViolation", "AccessDenied"]);
+    let suggested: Vec<_> = tour.iter().filter(|line| line.starts_with("  lakegate ")).collect();
+    assert!(suggested.len() >= 5 && suggested.iter().all(|line| !shell(line).is_empty()), "{tour:#?}");
+
+    kill_process(Pid::from_child(&demo.0), Signal::INT).unwrap();
+    assert!(demo.0.wait().unwrap().success());
+    assert_eq!(folder.path().read_dir().unwrap().count(), 0);
+}
