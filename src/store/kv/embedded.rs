@@ -14,11 +14,9 @@ use parking_lot::{Mutex, RwLock};
 use tokio::sync::OwnedMutexGuard;
 use tokio::task::spawn_blocking;
 
-use super::{Batch, Cause, Kv, Pair, Source, Turn};
+use super::{Batch, Cause, Engine, Kv, Pair, Source, Turn};
 use crate::model::{Code, Error, Result};
 
-/// The engines, each of which keeps its files at `catalog.NAME` in the data folder.
-const ENGINES: [&str; 2] = ["redb", "sled"];
 /// Opening after a fault may read the whole catalog, so it is not tried for every request.
 const PAUSE_AFTER_FAULT: Duration = Duration::from_secs(1);
 /// Reads of up to this many rows cost less than handing them to another thread.
@@ -233,8 +231,13 @@ fn lock_folder(data: &Path) -> Result<File> {
     }
 }
 
+/// The engine whose catalog lies in this data folder, if one does.
+pub fn engine_in(data: &Path) -> Option<Engine> {
+    [Engine::Redb, Engine::Sled].into_iter().find(|engine| place(data, &engine.to_string()).exists())
+}
+
 fn refuse_other_engine(data: &Path, engine: &str) -> Result<()> {
-    match ENGINES.iter().find(|other| **other != engine && place(data, other).exists()) {
+    match engine_in(data).filter(|other| other.to_string() != engine) {
         Some(other) => Err(Code::InvalidArgument.because(format!(
             "the data folder {} holds a {other} catalog; start with --catalog {other}, or choose another --data",
             data.display()

@@ -12,6 +12,7 @@ mod redb;
 mod sled;
 #[cfg(test)]
 mod tests;
+mod transfer;
 
 use std::fmt;
 use std::path::Path;
@@ -23,6 +24,7 @@ use async_trait::async_trait;
 use self::embedded::Embedded;
 #[cfg(test)]
 pub use self::memory::MemoryKv;
+pub use self::transfer::move_catalog;
 use crate::model::{Code, Error, Result};
 
 /// What keeps the catalog.
@@ -67,6 +69,12 @@ impl fmt::Debug for Engine {
 
 /// Opens the store, creating it if need be. The embedded engines keep their files under `data`.
 pub async fn open(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
+    let store = open_any(engine, data).await?;
+    transfer::require_in_place(&*store).await?;
+    Ok(store)
+}
+
+async fn open_any(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
     Ok(match engine {
         Engine::Redb => Arc::new(Embedded::<redb::Redb>::open(data).await?),
         Engine::Sled => Arc::new(Embedded::<sled::Sled>::open(data).await?),
