@@ -1,6 +1,7 @@
 //! The command line: a file for each command group. A command that needs the lake asks the JSON API, so it can do
 //! nothing that its key could not do by HTTP.
 
+mod catalog;
 mod client;
 mod demo;
 mod history;
@@ -55,6 +56,8 @@ enum Command {
     Tag(tag::Tag),
     Diff(history::Diff),
     Restore(history::Restore),
+    #[command(subcommand)]
+    Catalog(catalog::Catalog),
     /// Print the completion script for a shell
     #[command(after_help = "Example:\n  lakegate completions bash > /etc/bash_completion.d/lakegate")]
     Completions {
@@ -78,6 +81,7 @@ impl Command {
             Self::Tag(command) => command.run(cx).await,
             Self::Diff(command) => command.run(cx).await,
             Self::Restore(command) => command.run(cx).await,
+            Self::Catalog(command) => command.run(cx).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "lakegate", &mut script);

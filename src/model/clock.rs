@@ -5,6 +5,11 @@ pub type Time = jiff::Timestamp;
 pub trait Clock: Send + Sync {
     /// The present, to the millisecond.
     fn now(&self) -> Time;
+
+    /// A fresh id. A simulation makes these from its seed.
+    fn new_id(&self) -> super::Id {
+        super::Id::new(self.now())
+    }
 }
 
 pub struct SystemClock;

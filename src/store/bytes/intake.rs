@@ -8,7 +8,8 @@ use tokio::task::{JoinHandle, spawn_blocking};
 use crate::model::{Checksum, Checksummer, Code, Hash, Payload, Result, limits};
 
 /// A body is handed on in blocks of about this size, and one that fits in a block is written with one call.
-pub(super) const BLOCK_BYTES: usize = 512 << 10;
+/// Unit tests get tiny blocks, so that they reach the streaming path with little data.
+pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
 /// Below this, hashing costs less than handing it to another thread.
 const INLINE_BYTES: usize = 32 << 10;
 
