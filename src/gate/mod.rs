@@ -12,6 +12,8 @@ mod quota;
 mod site;
 #[cfg(test)]
 pub mod testing;
+#[cfg(test)]
+mod tests;
 mod transaction;
 mod upload;
 

@@ -228,9 +228,12 @@ impl Store {
         let mut tx = self.begin().await?;
         visit.reclaim(&tx).await?;
         let Some(mut content) = CONTENT.of(id).get(&tx).await? else { return Ok(false) };
-        writing.fulfil(&mut tx).await?;
         content.places.retain(|place| !place.is_at(&visit.address));
-        content.places.push(Place::Blob { name, etag: Some(etag) });
+        // If the content reached another key meanwhile, the copy is left to the sweeper.
+        if content.places.is_empty() {
+            writing.fulfil(&mut tx).await?;
+            content.places.push(Place::Blob { name, etag: Some(etag) });
+        }
         CONTENT.of(id).put(&mut tx, &content)?;
         tx.conclude(Ok(true)).await
     }

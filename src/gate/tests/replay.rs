@@ -1,0 +1,105 @@
+//! The bucket's ledger is enough to get the catalog back.
+
+use std::time::Duration;
+
+use crate::gate::testing::{BUCKET, TestLake, key};
+use crate::gate::{Begin, Description};
+use crate::model::{Code, Conditions, Principal, Tags, limits};
+use crate::rules::DEFAULT_RULES;
+use crate::store::backing::{Mode, Target};
+use crate::store::kv::MemoryKv;
+use crate::store::ledger::segment;
+
+const RAW: &str = "raw/source=s/entity=e/ingestion_date=2026-05-01/a";
+
+/// The tables that say what the lake holds and held, as opposed to where its bytes lie.
+const TABLES: [&str; 12] =
+    ["lake", "live", "past", "ended", "kept", "rules", "rules-file", "key", "tag", "bucket", "entry", "change"];
+
+async fn busy_lake() -> TestLake {
+    let lake = TestLake::new(Some(DEFAULT_RULES)).await;
+    let (gate, root) = (&lake.gate, &lake.root);
+    let comment = "# \"é\" and more than one piece of it\n".repeat(500);
+    gate.apply_rules(root, &format!("{DEFAULT_RULES}{comment}[groups]\nreaders = [\"bi\"]\n"), false).await.unwrap();
+    let revoked = gate.create_key(root, &Principal::new("bi"), Some(Duration::from_hours(5))).await.unwrap();
+    gate.revoke_key(root, &revoked.access_key).await.unwrap();
+    lake.put(root, RAW, b"raw").await.unwrap();
+    gate.set_tags(root, BUCKET, &key(RAW), Tags::from([("class".into(), "cold".into())])).await.unwrap();
+    lake.put(root, "sandbox/collected", b"old").await.unwrap();
+    lake.delete(root, "sandbox/collected").await.unwrap();
+    lake.advance(Duration::from_hours(2)).await;
+    lake.put_in_parts(root, "processed/t/parts", &[&vec![1; limits::MIN_PART_BYTES as usize], b"end"]).await.unwrap();
+    gate.create_tag(root, "before", None).await.unwrap();
+    gate.create_bucket(root, "further").await.unwrap();
+    let description = Description { metadata: [("x-amz-meta-a".into(), "b".into())].into(), tags: Tags::new() };
+    gate.put(root, "further", &key("a//b"), description, &Conditions::default(), bytes::Bytes::from("odd").into())
+        .await
+        .unwrap();
+    lake.catch_up().await;
+    let (id, job) = lake.begin(Begin { message: Some(r#"a,"changes":[b"#.into()), ..Begin::default() }).await.unwrap();
+    lake.put(&job, "processed/t/parts", b"unsettled").await.unwrap();
+    lake.copy(&job, RAW, "processed/t/copy").await.unwrap();
+    gate.commit(root, id).await.unwrap();
+    lake
+}
+
+#[tokio::test]
+async fn replaying_the_buckets_ledger_gives_the_same_catalog() {
+    let lake = busy_lake().await;
+    let again = lake.rebuilt().await;
+    for table in TABLES {
+        let (from, to) = (format!("{table}:"), format!("{table};"));
+        let rows = lake.kv.scan(from.as_bytes(), to.as_bytes(), usize::MAX).await.unwrap();
+        assert!(!rows.is_empty(), "{table} is not exercised");
+        assert!(again.kv.scan(from.as_bytes(), to.as_bytes(), usize::MAX).await.unwrap() == rows, "{table} differs");
+    }
+    for bucket in [BUCKET, "lake--before", "further"] {
+        assert!(
+            again.files(&again.root, bucket).await.unwrap() == lake.files(&lake.root, bucket).await.unwrap(),
+            "{bucket}"
+        );
+    }
+    again.catch_up().await;
+    assert_eq!(again.stored(|path| path == "processed/t/parts").await["processed/t/parts"], b"unsettled");
+    assert_eq!(
+        again.get(&again.root, "lake--before", "processed/t/parts").await.unwrap().len() as u64,
+        limits::MIN_PART_BYTES + 3
+    );
+}
+
+#[tokio::test]
+async fn a_broken_chain_stops_the_rebuild_and_names_the_segment() {
+    type Damage = fn(String) -> Option<String>;
+    let damages: [Damage; 3] = [
+        |text| Some(text.replacen("root", "toor", 1)),
+        |text| Some(text[..=text.find('\n').unwrap()].to_owned()),
+        |_| None,
+    ];
+    for damage in damages {
+        let lake = busy_lake().await;
+        lake.gate.store.release_ownership().await.unwrap();
+        let path = segment::path(2);
+        let text = String::from_utf8(segment::fetch(&*lake.backing, &path).await.unwrap().unwrap()).unwrap();
+        match damage(text) {
+            Some(text) => drop(
+                lake.backing
+                    .put(Target { path: &path, mode: &Mode::Any, metadata: &Tags::new() }, text.into())
+                    .await
+                    .unwrap(),
+            ),
+            None => lake.backing.delete(&path).await.unwrap(),
+        }
+        let error = TestLake::open(MemoryKv::new(), lake.backing, lake.clock, None).await.err().unwrap();
+        assert!(error.message.contains("chain is broken") && error.message.contains(&path), "{error}");
+    }
+}
+
+#[tokio::test]
+async fn a_catalog_whose_bucket_was_taken_over_writes_no_more() {
+    let lake = busy_lake().await;
+    let successor = lake.rebuilt().await;
+    successor.put(&successor.root, "sandbox/new", b"new").await.unwrap();
+    let error = TestLake::open(lake.kv, lake.backing, lake.clock, None).await.err().unwrap();
+    assert_eq!(error.code, Code::ServiceUnavailable);
+    assert!(error.message.contains("no longer owns the bucket"), "{error}");
+}
