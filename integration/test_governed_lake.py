@@ -110,16 +110,15 @@ def test_a_source_key_can_neither_write_nor_read_nor_see_another_source(lake, tm
     assert lake.root.keys() == [FOREIGN, own]
 
 
-def test_spark_overwrite_of_raw_is_refused_and_changes_nothing(lake, spark):
+def test_spark_overwrite_of_raw_is_refused_even_for_root_and_changes_nothing(lake, spark):
     ingest = lake.key("stripe-ingest")
     save_charges(spark, ingest, 0)
     before = lake.root.s3.list_objects_v2(Bucket="lake")["Contents"]
 
-    shown = failure_of(save_charges, spark, ingest, CHARGE_COUNT, mode="overwrite")
-
-    assert "ImmutableObject" in shown
-    lake.assert_shows_refusal(shown, "ImmutableObject")
-    assert lake.root.s3.list_objects_v2(Bucket="lake")["Contents"] == before
+    for key, code in [(ingest, "AccessDenied"), (lake.root, "ImmutableObject")]:
+        shown = failure_of(save_charges, spark, key, CHARGE_COUNT, mode="overwrite")
+        lake.assert_shows_refusal(shown, code)
+        assert lake.root.s3.list_objects_v2(Bucket="lake")["Contents"] == before
 
 
 @pytest.mark.parametrize("committer", ["default", "magic"])

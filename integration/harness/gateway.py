@@ -17,8 +17,8 @@ from harness.s3 import Key
 from harness.tools import BINARY, Argument, run
 
 OWN_PREFIX = "_lakegate/"
-# Some tools try a whole transfer again, whatever the error: rclone three times in all.
-MOST_ATTEMPTS = 3
+# Some tools try a whole transfer again, whatever the error: rclone three times in all, and dlt five.
+MOST_ATTEMPTS = 5
 
 # The default zones, for tests to add grants to.
 ZONES = """
