@@ -59,6 +59,11 @@ impl Principal {
         Self::new("(lakegate)")
     }
 
+    /// Whoever wrote to the bucket directly, under a migrating prefix. No rules file can name it.
+    pub fn outside() -> Self {
+        Self::new("(outside)")
+    }
+
     pub fn is_root(&self) -> bool {
         self.as_str() == Self::ROOT
     }

@@ -37,6 +37,14 @@ pub struct Object {
     pub origin: Origin,
 }
 
+impl Object {
+    /// A file known only from the backing store's listing.
+    pub fn found(content: Id, size: u64, etag: String, origin: Origin) -> Self {
+        let (metadata, tags) = Default::default();
+        Self { content, size, etag, sha256: None, parts: 0, checksum: None, metadata, tags, origin }
+    }
+}
+
 fn is_default<T: Default + PartialEq>(value: &T) -> bool {
     *value == T::default()
 }

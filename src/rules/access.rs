@@ -40,6 +40,11 @@ impl Rules {
         Err(Code::AccessDenied.because(format!("{who} does not have the {action} action on {place}; {remedy}")))
     }
 
+    /// Whether the action is allowed on some key that starts with `prefix`.
+    pub fn allows_below(&self, who: &Principal, action: Action, prefix: Resource) -> bool {
+        self.holdings(who).reaches(action, prefix)
+    }
+
     pub fn allows_somewhere(&self, who: &Principal, action: Action) -> bool {
         let holdings = self.holdings(who);
         holdings.allowing(action).any(|pattern| holdings.survives_anywhere(action, pattern))

@@ -4,7 +4,7 @@ use super::access::denied;
 use super::kind::{Class, destination};
 use super::layout::Shape;
 use super::{Kind, Resource, Rules, Zone};
-use crate::model::{Action, Code, Conditions, Entry, Error, Principal, Result, Time, Version};
+use crate::model::{Action, Code, Conditions, Entry, Error, Origin, Principal, Result, Time, Version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
@@ -249,9 +249,13 @@ const HELD: &str = "It can change once an admin runs `lakegate hold release`.";
 
 fn unchangeable(attempt: &Attempt, entry: &Entry, why: &str, remedy: &str) -> Error {
     let change = if attempt.op == Op::Delete { "deleted" } else { "replaced" };
+    let writer = match entry.object.origin {
+        Origin::Gateway => format!("by {}", entry.principal),
+        Origin::Adopted | Origin::Outside => "directly to the bucket".to_owned(),
+    };
     Code::ImmutableObject.because(format!(
-        "{} cannot be {change}: it was written by {} at {:.0} and {why}. {remedy}",
-        attempt.on, entry.principal, entry.time
+        "{} cannot be {change}: it was written {writer} at {:.0} and {why}. {remedy}",
+        attempt.on, entry.time
     ))
 }
 

@@ -24,7 +24,7 @@ fn names_more(after: &Zone, before: &Zone) -> bool {
     !after.scratch.iter().chain(&after.bookkeeping).all(known)
 }
 
-fn outermost(mut prefixes: Vec<String>) -> Vec<String> {
+pub fn outermost(mut prefixes: Vec<String>) -> Vec<String> {
     prefixes.sort();
     prefixes.dedup_by(|later, earlier| later.starts_with(earlier.as_str()));
     prefixes

@@ -51,6 +51,7 @@ pub struct Rules {
     principals: BTreeMap<Principal, Holdings>,
     schedules: Vec<Schedule>,
     backing: backing::Settings,
+    access_log_keep: Option<Duration>,
 }
 
 impl Rules {
@@ -89,6 +90,11 @@ impl Rules {
         self.zones.at(on).map_or(Some(zone::DEFAULT_HISTORY), |zone| zone.history)
     }
 
+    /// How long the access log is kept; `None` is forever.
+    pub fn access_log_keep(&self) -> Option<Duration> {
+        self.access_log_keep
+    }
+
     pub fn kind(&self, on: Resource) -> Kind {
         self.zones.classify(on).kind
     }
@@ -108,6 +114,34 @@ impl Rules {
 
     pub fn is_migrating(&self, key: &str) -> bool {
         self.zone_of(key).is_some_and(|zone| zone.is_migrating(key))
+    }
+
+    /// Prefixes, none inside another, that hold every migrating key that starts with `prefix`.
+    pub fn migrating_under(&self, prefix: &str) -> Vec<String> {
+        let migrating = self.zones.iter().flat_map(|zone| &zone.migrating).map(String::as_str);
+        let shared = migrating.filter(|listed| listed.starts_with(prefix) || prefix.starts_with(listed));
+        change::outermost(shared.map(|listed| listed.max(prefix).to_owned()).collect())
+    }
+
+    /// Why a file that lies at this key of the main bucket could not have been published there.
+    pub fn misfit(&self, key: &str, size: u64) -> Option<String> {
+        match self.zones.classify(Resource::main(key)) {
+            class if class.kind == Kind::Scratch => Some("it is a temporary file that a job left behind".to_owned()),
+            class => self.zones.check_form(key, class, Some(size)).err().map(|refusal| refusal.message),
+        }
+    }
+
+    /// Refuses a pattern that gives the main bucket by name. It would match nothing, and a deny would bind nobody.
+    pub fn check_bucket_names(&self, main: &str) -> Result<()> {
+        let mut patterns = self.grants.iter().flat_map(|grant| grant.on.iter().map(|pattern| (grant.line, pattern)));
+        patterns.find(|(_, pattern)| pattern.bucket() == Some(main)).map_or(Ok(()), |(line, pattern)| {
+            let (text, path) = (&pattern.text, Resource::parse(&pattern.text).key);
+            let meant = if path.is_empty() { "*" } else { path };
+            Err(file::mistake(
+                line,
+                format!("{text:?} names the main bucket, whose keys need no name; write {meant:?}"),
+            ))
+        })
     }
 }
 

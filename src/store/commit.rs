@@ -31,7 +31,7 @@ impl Commit {
 
     /// `stored` is the backing ETag, if the bytes already lie at their own key.
     pub fn put(&mut self, _: &Permit, Address { bucket, key }: Address, object: Object, stored: Option<String>) {
-        self.changes.push(Change::Put { bucket, key, object: Box::new(object), stored });
+        self.changes.push(Change::Put { bucket, key, object: Box::new(object), stored, modified: None });
     }
 
     pub fn delete(&mut self, _: &Permit, Address { bucket, key }: Address) {
@@ -126,10 +126,15 @@ impl Tx {
             Change::Lake { id, master } => {
                 let main = Bucket { id: BucketId::MAIN, name: None, created: time, tags: Tags::new(), region: None };
                 BUCKETS.row().number(main.id.0).put(self, &main)?;
-                LAKE.row().put(self, &Lake { id, master })
+                LAKE.row().put(self, &Lake { id, master, rotated: None })
             }
-            Change::Put { bucket, key, object, stored } => {
-                let address = Address { bucket, key };
+            Change::MasterKey { master } => {
+                LAKE.row().update(self, |lake| (lake.master, lake.rotated) = (master, Some(time))).await
+            }
+            Change::Vanished { key } => self.vacate(&Address::main(key)).await,
+            Change::Hashed { key, content, sha256 } => self.learn_hash(&Address::main(key), content, sha256).await,
+            Change::Put { bucket, key, object, stored, modified } => {
+                let (address, time) = (Address { bucket, key }, modified.unwrap_or(time));
                 self.end_entry(header, &address).await?;
                 self.publish_content(&address, &object, stored).await?;
                 LIVE.at(&address).put(self, &Entry { version, time, principal, object: *object })

@@ -101,6 +101,7 @@ impl LogLine {
         Some(match change {
             Change::Lake { .. }
             | Change::Parts { .. }
+            | Change::Vanished { .. }
             | Change::RulesFile { .. }
             | Change::Rules { piece: 1.., .. } => return None,
             Change::Put { bucket, key, object, .. } => {
@@ -119,6 +120,10 @@ impl LogLine {
             Change::Collect { bucket, key, until } => {
                 keyed("collect", bucket, key, Some(format!("as it was before {until}")))
             }
+            Change::Hashed { key, sha256, .. } => {
+                Self { sha256: Some(sha256.to_string()), ..keyed("hash", BucketId::MAIN, key, None) }
+            }
+            Change::MasterKey { .. } => line("master_key", None),
             Change::Rules { .. } => line("rules", None),
             Change::KeyCreate { access_key, principal, .. } => {
                 line("key_create", Some(format!("{access_key} for {principal}")))

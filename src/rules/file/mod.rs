@@ -6,11 +6,17 @@ mod grants;
 mod reader;
 mod zones;
 
+use std::time::Duration;
+
 use toml::de::{DeTable, DeValue};
 
 use super::Rules;
 use crate::model::{Code, Error, Result, limits, units};
-use reader::{Field, Lines, mistake};
+pub use reader::mistake;
+use reader::{Field, Lines};
+
+/// Long enough that a yearly review sees the whole year.
+const ACCESS_LOG_KEEP: Duration = Duration::from_hours(400 * 24);
 
 pub fn parse(text: &str) -> Result<Rules> {
     if text.len() > limits::RULES_BYTES {
@@ -22,7 +28,7 @@ pub fn parse(text: &str) -> Result<Rules> {
     let document = DeTable::parse(source).map_err(|error| not_toml(source, &lines, &error))?;
     let document = DeValue::Table(document.into_inner());
     let top = Field::top(&document, &lines)
-        .table("a rules file", &["zones", "groups", "grants", "compactions", "backing"])?;
+        .table("a rules file", &["zones", "groups", "grants", "compactions", "backing", "access_log"])?;
     if top.is_empty() {
         return Err(mistake(1, "the file holds no rules; start from the output of `lakegate rules show`"));
     }
@@ -31,8 +37,19 @@ pub fn parse(text: &str) -> Result<Rules> {
     let grants = top.list("grants", grants::read)?;
     let schedules = top.list("compactions", |field| compactions::read(field, &zones))?;
     let backing = top.read("backing", backing::read)?.unwrap_or_default();
+    let keep = |field: Field| field.table("[access_log]", &["keep"])?.read("keep", |keep| keep.duration_or("forever"));
+    let access_log_keep = top.read("access_log", keep)?.flatten().unwrap_or(Some(ACCESS_LOG_KEEP));
     let principals = groups.holdings(&grants);
-    Ok(Rules { text: text.to_owned(), zones, grants, groups: groups.names(), principals, schedules, backing })
+    Ok(Rules {
+        text: text.to_owned(),
+        zones,
+        grants,
+        groups: groups.names(),
+        principals,
+        schedules,
+        backing,
+        access_log_keep,
+    })
 }
 
 fn not_toml(source: &str, lines: &Lines, error: &toml::de::Error) -> Error {

@@ -8,7 +8,7 @@ mod layout;
 mod properties;
 
 use super::*;
-use crate::model::{Action, Code, Conditions, Entry, Id, Object, Time, Version};
+use crate::model::{Action, Code, Conditions, Entry, Id, Object, Origin, Time, Version};
 
 const NOW: &str = "2026-05-01T12:00:00Z";
 const DAY: &str = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/";
@@ -59,8 +59,7 @@ fn now() -> Time {
 }
 
 fn entry(writer: &str, size: u64) -> Entry {
-    let object = serde_json::json!({"content": Id::new(now()), "size": size, "etag": "e", "sha256": null});
-    let object: Object = serde_json::from_value(object).unwrap();
+    let object = Object::found(Id::new(now()), size, "e".into(), Origin::Gateway);
     Entry { version: Version(7), time: now(), principal: who(writer), object }
 }
 

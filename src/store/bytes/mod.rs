@@ -6,11 +6,13 @@
 mod content;
 mod intake;
 mod intent;
+mod outside;
 mod read;
 mod rediscover;
 mod settle;
 mod slot;
 mod stage;
+mod survey;
 mod sweep;
 
 pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_path, parts_after, parts_of};
@@ -19,3 +21,4 @@ pub use read::{Spot, digest};
 pub use settle::Backlog;
 pub use slot::{Occupant, SLOTS, Slot};
 pub use stage::Staged;
+pub use survey::{Difference, Span};

@@ -109,7 +109,11 @@ impl Store {
 
     /// The facts of the object at `path`, if it has exactly these bytes.
     pub async fn recognise(&self, path: &str, print: &Print) -> Result<Option<Stat>> {
-        let Some(expected) = print.sha256 else { return Ok(None) };
+        let Some(expected) = print.sha256 else {
+            // Content that was recorded unread can be recognised only in a blob, which is named after it.
+            let stat = if path.starts_with(BLOBS) { self.backing.stat(path).await? } else { None };
+            return Ok(stat.filter(|stat| stat.size == print.size));
+        };
         let (stat, body) = match self.backing.read(path, None, None).await {
             Ok((stat, body)) if stat.size == print.size => (stat, body),
             Ok(_) | Err(Fault::Missing) => return Ok(None),

@@ -56,6 +56,9 @@ pub struct Lake {
     pub id: Id,
     /// Recognises the master key without revealing it.
     pub master: Hash,
+    /// When the master key was last changed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rotated: Option<Time>,
 }
 
 /// An entry that was replaced or deleted. It was current from `entry.version` to just before `until`.

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{BucketId, Hash, Id, Object, ObjectKey, Part, Principal, Tags, Time, Version};
+use crate::model::{BucketId, Digest, Hash, Id, Object, ObjectKey, Part, Principal, Tags, Time, Version};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
@@ -20,6 +20,23 @@ pub enum Change {
         /// The backing store's ETag, when the bytes were at their own key before the commit.
         #[serde(default, skip_serializing_if = "Option::is_none")]
         stored: Option<String>,
+        /// When a file that the gateway did not write was last modified. Its entry has this time.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        modified: Option<Time>,
+    },
+    /// Follows the `Delete` of a file that was removed from the main bucket directly.
+    Vanished {
+        key: ObjectKey,
+    },
+    /// The hash of a live file in the main bucket that was recorded without one.
+    Hashed {
+        key: ObjectKey,
+        content: Id,
+        sha256: Digest,
+    },
+    /// Secrets derive from another master key from here on.
+    MasterKey {
+        master: Hash,
     },
     /// Some of the parts of content that a later `Put` of the same entry names.
     Parts {
