@@ -11,17 +11,16 @@ use axum::response::{IntoResponse, Response};
 use futures::TryStreamExt as _;
 use http::Method;
 use percent_encoding::percent_decode_str;
-use tokio::sync::Semaphore;
 
 use super::ROOT;
 use super::signature::{Claim, Message};
 use crate::gate::{Gate, Visit};
-use crate::model::{Clock as _, Code, Error, Result, SystemClock, limits};
+use crate::model::{Budget, Clock as _, Code, Error, Result, SystemClock, limits};
 
 /// Room for the largest rules file after JSON's escaping.
 const BODY_BYTES: usize = 2 * limits::RULES_BYTES + 1024;
 /// A body must be read before its signature can be checked, so all such bodies share this many bytes.
-static UNPROVEN_BYTES: Semaphore = Semaphore::const_new(32 << 20);
+static UNPROVEN: Budget = Budget::new(32 << 20);
 
 /// The client's address.
 #[derive(Clone, Copy)]
@@ -84,16 +83,13 @@ async fn read(body: Body) -> Result<Vec<u8>> {
     if http_body::Body::size_hint(&body).lower() > BODY_BYTES as u64 {
         return Err(too_large());
     }
-    let busy = |_| Code::SlowDown.because("too many API requests are arriving at once; try again");
     let cut_short = |cause| Code::IncompleteBody.because("the request's body was cut short").caused_by(cause);
-    let (mut chunks, mut bytes) = (body.into_data_stream(), Vec::new());
-    let mut room = UNPROVEN_BYTES.try_acquire_many(0).map_err(busy)?;
+    let (mut chunks, mut bytes) = (body.into_data_stream(), UNPROVEN.buffer());
     while let Some(chunk) = chunks.try_next().await.map_err(cut_short)? {
-        if bytes.len() + chunk.len() > BODY_BYTES {
+        if bytes.size() + chunk.len() > BODY_BYTES {
             return Err(too_large());
         }
-        room.merge(UNPROVEN_BYTES.try_acquire_many(chunk.len() as u32).map_err(busy)?);
-        bytes.extend_from_slice(&chunk);
+        bytes.push(&chunk)?;
     }
-    Ok(bytes)
+    Ok(bytes.finish())
 }

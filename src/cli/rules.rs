@@ -107,13 +107,14 @@ fn warn(warnings: &[String]) {
 }
 
 impl Row for Access {
-    const HEADER: &[&str] = &["PRINCIPAL", "ACTIONS", "ON PART OF IT ONLY"];
+    const HEADER: &[&str] = &["PRINCIPAL", "ON ALL OF IT", "ON PART OF IT"];
     const NONE: &str = "Nobody has access there.";
 
     fn cells(&self) -> Vec<String> {
         let names = |actions: &[Action]| {
             optional(actions.iter().map(ToString::to_string).reduce(|names, name| format!("{names}, {name}")))
         };
-        vec![self.principal.to_string(), names(&self.actions), names(&self.partial)]
+        let whole: Vec<_> = self.actions.iter().copied().filter(|action| !self.partial.contains(action)).collect();
+        vec![self.principal.to_string(), names(&whole), names(&self.partial)]
     }
 }

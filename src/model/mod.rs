@@ -1,6 +1,7 @@
 //! The vocabulary every layer shares. Values are parsed once into these types; nothing here does I/O.
 
 mod action;
+mod buffer;
 mod checksum;
 mod clock;
 mod digest;
@@ -14,6 +15,7 @@ mod tls;
 pub mod units;
 
 pub use action::Action;
+pub use buffer::Budget;
 pub use checksum::{Algorithm, Checksum, Checksummer};
 pub use clock::{Clock, SystemClock, Time};
 pub use digest::{Digest, Hash};

@@ -5,6 +5,8 @@ use std::time::Duration;
 pub const PRESIGNED_SECONDS: u32 = 7 * 24 * 3600;
 /// Room for 10,000 parts with checksums, or 1,000 keys in which every character is escaped.
 pub const DOCUMENT_BYTES: usize = 8 << 20;
+/// All the documents that are arriving at one time.
+pub const ARRIVING_DOCUMENT_BYTES: usize = 64 << 20;
 pub const DELETE_KEYS: usize = 1000;
 
 /// The names, without `x-amz-meta-`, and the values of an object's user metadata.

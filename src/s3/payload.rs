@@ -8,7 +8,9 @@ use super::body::Inbound;
 use super::chunked::{self, Signer, Trailer};
 use super::head::Head;
 use super::{checksum, limits};
-use crate::model::{self, Algorithm, ByteStream, Checksum, Checksummer, Code, Hash, Payload, Promised};
+use crate::model::{self, Algorithm, Budget, ByteStream, Checksum, Checksummer, Code, Hash, Payload, Promised};
+
+static DOCUMENTS: Budget = Budget::new(limits::ARRIVING_DOCUMENT_BYTES);
 
 /// How a body is framed and signed, from `x-amz-content-sha256`.
 #[derive(Clone, Copy)]
@@ -79,13 +81,14 @@ impl Unread<'_> {
             return Err(too_large());
         }
         let Payload { mut body, md5, sha256, algorithm, promised, .. } = self.open(0, checksum)?;
-        let mut bytes = Vec::new();
+        let mut buffer = DOCUMENTS.buffer();
         while let Some(piece) = body.try_next().await? {
-            if bytes.len() + piece.len() > limit {
+            if buffer.size() + piece.len() > limit {
                 return Err(too_large());
             }
-            bytes.extend_from_slice(&piece);
+            buffer.push(&piece)?;
         }
+        let bytes = buffer.finish();
         let hash = Hash::of(&bytes);
         if sha256.is_some_and(|signed| signed != hash) {
             return Err(Code::XAmzContentSHA256Mismatch.because("the body does not match x-amz-content-sha256").into());

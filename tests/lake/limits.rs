@@ -99,6 +99,29 @@ fn a_client_that_sends_a_whole_refused_body_first_still_reads_the_reason() {
     Reply::read(upload).refused(400, "LayoutViolation");
 }
 
+#[test]
+fn deeply_nested_xml_is_refused() {
+    let lake = Setup::new().start();
+    let nested = format!("<Delete>{}", "<Object>".repeat(500_000));
+    lake.root.bulk_delete(nested).send().refused(400, "MalformedXML");
+}
+
+#[test]
+fn one_principal_at_its_limit_of_transactions_holds_up_no_other() {
+    let lake = Lake::start();
+    let (etl, options) = (lake.user("etl"), || serde_json::json!({}));
+    let (first, _) = etl.begin(options());
+    std::thread::scope(|scope| {
+        for _ in 0..27 {
+            scope.spawn(|| (0..37).for_each(|_| drop(etl.begin(options()))));
+        }
+    });
+    etl.api("POST", "/transactions").send().refused(400, "LimitExceeded").saying("1000 open transactions");
+    lake.root.begin(options());
+    etl.abort(&first).ok();
+    etl.begin(options());
+}
+
 /// Linux counts the heap and every thread's stack against this limit, and the allocator aborts at it.
 #[cfg(target_os = "linux")]
 #[test]
@@ -107,14 +130,14 @@ fn under_a_memory_cap_a_flood_twice_its_size_is_served_or_told_to_slow_down() {
     const CLIENTS: usize = 600;
     const BODY: usize = 2 * MIB;
     let setup = Setup::new().after_shell(&format!("ulimit -d {}", CAP_MIB * 1024)).env("TOKIO_WORKER_THREADS", "2");
-    let lake = setup.flags("--max-transfers 32 --client-timeout 5m").start();
+    let lake = setup.flags("--client-timeout 5m").start();
     let (body, all_but_sent) = (vec![7; BODY], std::sync::Barrier::new(CLIENTS));
 
     let send = |client: usize| {
-        let request = if client % 4 == 3 {
-            lake.root.api("PUT", "/rules")
-        } else {
-            lake.root.s3("PUT", &format!("sandbox/{client}"))
+        let request = match client % 3 {
+            0 => lake.root.s3("PUT", &format!("sandbox/{client}")),
+            1 => lake.root.bulk_delete(""),
+            _ => lake.root.api("PUT", "/rules"),
         };
         let mut stream = request.open(BODY);
         // Nobody finishes until everybody has sent nearly all, so a server that buffered bodies would hold them at once.

@@ -130,8 +130,7 @@ fn cdata_and_character_references_name_the_key_that_they_spell() {
     }
     let body = "\u{feff}<?xml version=\"1.0\"?><Delete><Object><Key>sandbox/a<![CDATA[<b]]></Key></Object>\
                 <Object><Key>sandbox/&#x1F600;&#38;&#1;</Key></Object></Delete>";
-    let md5 = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, md5::compute(body).0);
-    lake.root.s3("POST", "").query("delete", "").header("content-md5", &md5).body(body).send().ok();
+    lake.root.bulk_delete(body).send().ok();
     assert_eq!(lake.root.list(""), ["sandbox/a"]);
 }
 

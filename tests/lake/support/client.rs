@@ -137,9 +137,13 @@ impl Client {
 
     pub fn delete_many(&self, keys: &[&str]) -> Reply {
         let entry = |key: &&str| format!("<Object><Key>{}</Key></Object>", quick_xml::escape::escape(*key));
-        let body = format!("<Delete>{}</Delete>", keys.iter().map(entry).collect::<String>());
+        self.bulk_delete(format!("<Delete>{}</Delete>", keys.iter().map(entry).collect::<String>())).send()
+    }
+
+    /// A DeleteObjects request with any body.
+    pub fn bulk_delete(&self, body: impl AsRef<[u8]>) -> Request {
         let md5 = base64::Engine::encode(&base64::engine::general_purpose::STANDARD, md5::compute(&body).0);
-        self.s3("POST", "").query("delete", "").header("content-md5", &md5).body(body).send()
+        self.s3("POST", "").query("delete", "").header("content-md5", &md5).body(body)
     }
 
     /// A ListObjectsV2 request.
