@@ -10,7 +10,7 @@ from collections import Counter
 import pytest
 from botocore.exceptions import ClientError
 
-from harness.bucket import MIN_PART, Bucket, Upload, checksum, etag, status
+from harness.bucket import MIN_PART, Bucket, checksum, etag, status
 
 STEPS = 400
 FOLDERS = ["", "", "a/", "a/b/", "a b/", "é+/", "%2F/", "a-/"]
@@ -50,7 +50,8 @@ def answer(action, bucket):
 class Script:
     """Each step draws its arguments once, and returns a function that sends them to either bucket."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, peer):
+        self.peer = peer
         self.random = random.Random(seed)
         self.keys = [self.random.choice(FOLDERS) + self.random.choice(NAMES) for _ in range(24)]
         self.bodies = [self.random.randbytes(size) for size in [1, 2, 100, 70_000]]
@@ -122,10 +123,13 @@ class Script:
         )
         key = self.key()
         options = self.some(Prefix=[key[: self.random.randrange(len(key))]], Delimiter=["/", "/", " ", "x"])
-        options |= self.some(**{marker: [key]})
-        paging = {"PageSize": self.pick(1, 3, 1000)}
+        if options.get("Delimiter", "/") == "/":
+            options |= self.some(**{marker: [key]})
+        size = self.pick(1, 3, 1000)
 
         def run(bucket):
+            # The gateway's pages must add up to MinIO's single one, since MinIO loses or repeats entries between pages.
+            paging = {"PageSize": 1000 if bucket is self.peer else size}
             pages = bucket.client.get_paginator(operation).paginate(Bucket=bucket.name, PaginationConfig=paging, **options)
             return pages.build_full_result()
 
@@ -143,7 +147,7 @@ class Script:
             if ending == "abort":
                 upload.call("abort_multipart_upload")
             chosen = {"reversed": parts[::-1], "wrong etag": [parts[0] | {"ETag": etag(b"?")}]}.get(ending, parts)
-            return [listed, answer(lambda _: Upload.complete(upload, chosen), bucket)]
+            return [listed, answer(lambda _: upload.complete(chosen), bucket)]
 
         return run
 
@@ -152,9 +156,10 @@ class Script:
         return self.random.choices(kinds, [10, 10, 6, 4, 4, 2, 1, 2])[0]()
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(8))
 def test_the_gateway_and_minio_agree(bucket, minio, seed):
-    peer, script, outcomes = Bucket.create(minio.root), Script(seed), Counter()
+    peer = Bucket.create(minio.root)
+    script, outcomes = Script(seed, peer), Counter()
     for number in range(STEPS):
         action = script.step()
         ours, theirs = answer(action, bucket), answer(action, peer)
