@@ -40,6 +40,7 @@ def test_any_legal_key_is_stored_listed_copied_and_deleted(bucket):
         bucket.copy_object(Key="copy", CopySource=bucket.source(key))
         assert bucket.get("copy") == key.encode()
         bucket.delete_object(Key=key)
+        assert refusal(bucket.get, key) == (404, "NoSuchKey")
     assert bucket.keys() == ["copy"]
 
 
@@ -86,6 +87,8 @@ def test_metadata_that_is_not_ascii_comes_back_as_rfc_2047(bucket):
 
 def test_metadata_is_limited_to_two_kibibytes(bucket):
     bucket.put("k", Metadata={"m": "v" * 2047})
+    bucket.put("many", Metadata={f"{number:03}": "v" for number in range(60)}, CacheControl="v" * 6000)
+    assert [len(bucket.head_object(Key=key)["Metadata"]) for key in ["k", "many"]] == [1, 60]
     assert refusal(bucket.put, "k", Metadata={"m": "v" * 2048}) == (400, "MetadataTooLarge")
     assert refusal(bucket.put, "k", CacheControl="v" * 8192) == (400, "RequestHeaderSectionTooLarge")
 
@@ -257,6 +260,11 @@ def test_presigned_urls_write_read_and_delete(bucket):
     assert bucket.fetch("DELETE", url("get_object")).outcome == (403, "SignatureDoesNotMatch")
     assert bucket.fetch("DELETE", url("delete_object")).status == 204
     assert bucket.keys() == []
+
+
+def test_the_date_header_can_stand_in_for_x_amz_date(bucket):
+    # Given any Date, botocore signs with the present one and sends no x-amz-date.
+    assert bucket.request("PUT", "/k", {"Date": "now"}).status == 200
 
 
 def test_headers_that_a_presigner_moved_into_the_query_count(bucket):

@@ -2,8 +2,8 @@
 
 use std::net::IpAddr;
 
-use s3s::S3Result;
 use s3s::xml::Deserialize;
+use s3s::{S3Result, s3_error};
 
 use super::auth::Signed;
 use super::body::Inbound;
@@ -28,7 +28,7 @@ impl Call {
     }
 
     pub fn key(&self) -> S3Result<ObjectKey> {
-        Ok(ObjectKey::new(self.head.key.as_str())?)
+        self.head.key.clone().ok_or_else(|| s3_error!(InvalidURI, "the path names no key"))
     }
 
     pub async fn find(&self) -> S3Result<Found> {

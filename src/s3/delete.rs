@@ -1,12 +1,12 @@
 //! DeleteObject and DeleteObjects. A delete that was refused is never reported as done.
 
 use s3s::xml::SerResult;
-use s3s::{S3Error, S3Result, dto, s3_error};
+use s3s::{S3Result, dto, s3_error};
 
 use super::call::Call;
 use super::reply::{Reply, no_content};
 use super::xml::{self, Xml};
-use super::{checksum, conditions, guard, limits};
+use super::{checksum, conditions, error, guard, limits};
 use crate::model::{Conditions, ObjectKey};
 
 pub async fn object(call: &Call) -> Reply {
@@ -42,7 +42,9 @@ pub async fn objects(call: &Call) -> Reply {
             match parsed.and_then(|()| outcome_of(entry)) {
                 Ok(()) if request.quiet == Some(true) => Ok(()),
                 Ok(()) => x.element("Deleted", |x| write_name(x, entry)),
-                Err(error) => x.element("Error", |x| write_error(x, entry, &error)),
+                Err(failure) => {
+                    x.element("Error", |x| write_name(x, entry).and_then(|()| error::write_fields(x, &failure)))
+                }
             }
         })
     })
@@ -68,10 +70,4 @@ fn target(entry: &dto::ObjectIdentifier) -> S3Result<(ObjectKey, Conditions)> {
 fn write_name(x: &mut Xml, entry: &dto::ObjectIdentifier) -> SerResult {
     x.content("Key", &entry.key)?;
     xml::optional(x, "VersionId", entry.version_id.as_ref())
-}
-
-fn write_error(x: &mut Xml, entry: &dto::ObjectIdentifier, error: &S3Error) -> SerResult {
-    write_name(x, entry)?;
-    x.content("Code", error.code().as_str())?;
-    xml::optional(x, "Message", error.message())
 }

@@ -1,10 +1,11 @@
 //! The one place where a failure becomes an S3 error document.
 
 use http::StatusCode;
+use s3s::xml::SerResult;
 use s3s::{S3Error, S3ErrorCode};
 
 use super::reply::Response;
-use super::xml;
+use super::xml::{self, Xml};
 use crate::model::{Code, Error};
 
 impl From<Error> for S3Error {
@@ -28,12 +29,18 @@ pub fn as_model(error: &S3Error) -> Error {
     cause.cloned().unwrap_or_else(|| Code::InvalidRequest.because(format!("{code}: {message}")))
 }
 
+pub fn write_fields(x: &mut Xml, error: &S3Error) -> SerResult {
+    // A message may quote a key, and one character that XML forbids would make clients lose the code as well.
+    let is_forbidden = |c: char| (c < ' ' && c != '\n' && c != '\t') || matches!(c, '\u{fffe}' | '\u{ffff}');
+    x.content("Code", error.code().as_str())?;
+    x.content("Message", &error.message().unwrap_or_default().replace(is_forbidden, "\u{fffd}"))
+}
+
 pub fn response(error: &S3Error, request_id: &str) -> Response {
     let status = error.status_code().unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let document = xml::response(|x| {
         x.element("Error", |x| {
-            x.content("Code", error.code().as_str())?;
-            x.content("Message", error.message().unwrap_or_default())?;
+            write_fields(x, error)?;
             x.content("RequestId", request_id)
         })
     });

@@ -8,6 +8,11 @@ use http::{HeaderMap, HeaderName, HeaderValue, Method, Uri};
 use percent_encoding::percent_decode_str;
 use s3s::{S3Result, s3_error};
 
+use crate::model::ObjectKey;
+
+const SIGNATURE_PARAMETERS: [&str; 6] =
+    ["X-Amz-Algorithm", "X-Amz-Credential", "X-Amz-Date", "X-Amz-Expires", "X-Amz-SignedHeaders", "X-Amz-Signature"];
+
 pub struct Head {
     pub method: Method,
     pub uri: Uri,
@@ -15,8 +20,7 @@ pub struct Head {
     pub query: Vec<(String, String)>,
     /// Empty when the request addresses the service.
     pub bucket: String,
-    /// Empty when the request addresses the service or a bucket.
-    pub key: String,
+    pub key: Option<ObjectKey>,
 }
 
 impl Head {
@@ -32,13 +36,15 @@ impl Head {
             return Err(s3_error!(InvalidURI, "the path names no bucket; its form is /BUCKET/KEY"));
         }
         let query = url::form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()).into_owned().collect();
-        Ok(Self { method, uri, headers, query, bucket, key: key.to_owned() })
+        let key = (!key.is_empty()).then(|| ObjectKey::new(key)).transpose()?;
+        Ok(Self { method, uri, headers, query, bucket, key })
     }
 
     /// Presigners move `x-amz-*` headers into the query, where they mean the same.
     pub fn adopt_query_headers(&mut self) -> S3Result<()> {
         for (name, value) in &self.query {
-            if !name.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("x-amz-")) || is_placeholder(name, value) {
+            let is_header = name.get(..6).is_some_and(|start| start.eq_ignore_ascii_case("x-amz-"));
+            if !is_header || SIGNATURE_PARAMETERS.contains(&name.as_str()) || is_placeholder(name, value) {
                 continue;
             }
             let (Ok(header), Ok(value)) = (HeaderName::from_str(name), HeaderValue::from_str(value)) else {
@@ -51,7 +57,7 @@ impl Head {
 
     /// The key, or the prefix of a listing.
     pub fn subject(&self) -> &str {
-        if self.key.is_empty() { self.param("prefix").unwrap_or_default() } else { &self.key }
+        self.key.as_deref().or_else(|| self.param("prefix")).unwrap_or_default()
     }
 
     /// An empty header counts as absent.

@@ -87,7 +87,7 @@ static ROUTES: &[Route] = routes! {
 impl Route {
     pub fn of(head: &Head) -> S3Result<&'static Self> {
         let method = head.method.as_str();
-        let target = match (head.bucket.is_empty(), head.key.is_empty()) {
+        let target = match (head.bucket.is_empty(), head.key.is_none()) {
             (true, _) => Target::Service,
             (false, true) => Target::Bucket,
             _ if method == "PUT" && head.headers.contains_key("x-amz-copy-source") => Target::Copy,

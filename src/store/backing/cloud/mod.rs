@@ -30,6 +30,8 @@ use crate::model::{ByteStream, Metadata, Time, limits};
 
 /// Bodies up to this size are sent from memory, which lets a failed request be retried.
 const BUFFERED_BYTES: u64 = 1 << 20;
+/// Whole names count, as at MinIO. AWS and the gateway leave out their prefix, and so accept a little more.
+const METADATA_BYTES: usize = 2 << 10;
 
 trait Bucket: ObjectStore + PaginatedListStore {}
 
@@ -240,7 +242,9 @@ impl Backing for Cloud {
 fn portable(metadata: &Metadata) -> impl Iterator<Item = (&str, &str)> {
     let is_text = |value: &str| !value.is_empty() && value.bytes().all(|byte| matches!(byte, b' '..=b'~'));
     let headers = metadata.iter().map(|(name, value)| (name.as_str(), value.as_str()));
-    headers.filter(move |(_, value)| is_text(value) && !value.contains("  ") && value.trim() == *value)
+    let plain = headers.filter(move |(_, value)| is_text(value) && !value.contains("  ") && value.trim() == *value);
+    let mut room = METADATA_BYTES;
+    plain.filter(move |(name, value)| room.checked_sub(name.len() + value.len()).inspect(|left| room = *left).is_some())
 }
 
 fn is_identifier(name: &str) -> bool {
