@@ -82,7 +82,9 @@ class Bucket:
     def begin(self, key: str, **options: Any) -> "Upload":
         return Upload(self, key, self.create_multipart_upload(Key=key, **options)["UploadId"])
 
-    def request(self, method: str, path: str = "", headers: Mapping[str, str] | None = None, body: bytes = b"") -> Reply:
+    def request(
+        self, method: str, path: str = "", headers: Mapping[str, str] | None = None, body: bytes = b""
+    ) -> Reply:
         """Sends exactly these headers, signed. `path` follows the bucket's name, and is already encoded."""
         signed = AWSRequest(method, f"{self.key.endpoint}/{self.name}{path}", dict(headers or {}), body)
         S3SigV4Auth(Credentials(self.key.access_key, self.key.secret_key), "s3", REGION).add_auth(signed)
@@ -112,7 +114,10 @@ class Upload:
     def part(self, number: int, body: bytes, algorithm: str | None = None) -> dict[str, Any]:
         """Sends a part, and returns what a completion says about it."""
         sums = {f"Checksum{algorithm}": checksum(algorithm, body)} if algorithm else {}
-        return {"PartNumber": number, "ETag": self.call("upload_part", PartNumber=number, Body=body, **sums)["ETag"]} | sums
+        return {
+            "PartNumber": number,
+            "ETag": self.call("upload_part", PartNumber=number, Body=body, **sums)["ETag"],
+        } | sums
 
     def complete(self, parts: Sequence[Mapping[str, Any]], **options: Any) -> Any:
         return self.call("complete_multipart_upload", MultipartUpload={"Parts": parts}, **options)

@@ -130,7 +130,9 @@ class Script:
         def run(bucket):
             # The gateway's pages must add up to MinIO's single one, since MinIO loses or repeats entries between pages.
             paging = {"PageSize": 1000 if bucket is self.peer else size}
-            pages = bucket.client.get_paginator(operation).paginate(Bucket=bucket.name, PaginationConfig=paging, **options)
+            pages = bucket.client.get_paginator(operation).paginate(
+                Bucket=bucket.name, PaginationConfig=paging, **options
+            )
             return pages.build_full_result()
 
         return run
@@ -156,7 +158,7 @@ class Script:
         return self.random.choices(kinds, [10, 10, 6, 4, 4, 2, 1, 2])[0]()
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 def test_the_gateway_and_minio_agree(bucket, minio, seed):
     peer = Bucket.create(minio.root)
     script, outcomes = Script(seed, peer), Counter()

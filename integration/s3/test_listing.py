@@ -63,7 +63,12 @@ def test_max_keys_starts_at_zero(bucket, operation):
 
 def test_markers_need_not_be_keys(bucket):
     bucket.fill("a", "b/1", "b/2", "c")
-    for marker, rest in [("\n", ["a", "b/1", "b/2", "c"]), ("a", ["b/1", "b/2", "c"]), ("b/10", ["b/2", "c"]), ("z", [])]:
+    for marker, rest in [
+        ("\n", ["a", "b/1", "b/2", "c"]),
+        ("a", ["b/1", "b/2", "c"]),
+        ("b/10", ["b/2", "c"]),
+        ("z", []),
+    ]:
         first, second = bucket.list_objects(Marker=marker), bucket.list_objects_v2(StartAfter=marker)
         assert names(first) == names(second) == names(bucket.list_object_versions(KeyMarker=marker)) == (rest, [])
         assert first["Marker"] == second["StartAfter"] == marker

@@ -142,7 +142,11 @@ def test_a_part_is_read_by_its_number(bucket):
     upload.complete([upload.part(1, FIRST, "SHA1"), upload.part(2, LAST, "SHA1")])
     size = MIN_PART + len(LAST)
     reply = bucket.get_object(Key="k", PartNumber=2)
-    assert (status(reply), reply["PartsCount"], reply["ContentRange"]) == (206, 2, f"bytes {MIN_PART}-{size - 1}/{size}")
+    assert (status(reply), reply["PartsCount"], reply["ContentRange"]) == (
+        206,
+        2,
+        f"bytes {MIN_PART}-{size - 1}/{size}",
+    )
     assert (reply["Body"].read(), reply["ChecksumSHA1"]) == (LAST, checksum("SHA1", LAST))
     assert bucket.head_object(Key="k", PartNumber=1)["ContentLength"] == MIN_PART
     assert refusal(bucket.get, "k", PartNumber=3) == (416, "InvalidPartNumber")

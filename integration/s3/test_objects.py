@@ -71,7 +71,9 @@ def test_expires_is_kept_even_if_it_is_no_date(bucket):
     assert bucket.request("HEAD", "/k").headers["Expires"] == "0"
 
 
-@pytest.mark.parametrize(("sent", "kept"), [("aws-chunked", None), ("gzip, aws-chunked", "gzip"), ("aws-chunked,br", "br")])
+@pytest.mark.parametrize(
+    ("sent", "kept"), [("aws-chunked", None), ("gzip, aws-chunked", "gzip"), ("aws-chunked,br", "br")]
+)
 def test_aws_chunked_is_not_stored_as_an_encoding(bucket, sent, kept):
     bucket.put("k", ContentEncoding=sent)
     assert bucket.head_object(Key="k").get("ContentEncoding") == kept

@@ -15,7 +15,19 @@ BODY = random.Random(0).randbytes(3_000_001)
 def test_boto3_over_tls_sends_its_checksum_as_a_trailer(start_gateway, tmp_path):
     certificate, private_key = tmp_path / "cert.pem", tmp_path / "key.pem"
     subject = ["-subj", "/CN=gateway", "-addext", "subjectAltName=IP:127.0.0.1"]
-    run("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", *subject, "-keyout", private_key, "-out", certificate)
+    run(
+        "openssl",
+        "req",
+        "-x509",
+        "-newkey",
+        "rsa:2048",
+        "-nodes",
+        *subject,
+        "-keyout",
+        private_key,
+        "-out",
+        certificate,
+    )
     root = start_gateway(flags=["--tls-cert", certificate, "--tls-key", private_key]).root
     client = boto3.client(
         "s3",
@@ -27,7 +39,9 @@ def test_boto3_over_tls_sends_its_checksum_as_a_trailer(start_gateway, tmp_path)
         config=Config(retries={"total_max_attempts": 1}),
     )
     trailers = []
-    client.meta.events.register("before-send.s3.PutObject", lambda request, **_: trailers.append(request.headers["X-Amz-Trailer"]))
+    client.meta.events.register(
+        "before-send.s3.PutObject", lambda request, **_: trailers.append(request.headers["X-Amz-Trailer"])
+    )
     place = {"Bucket": "lake", "Key": "sandbox/file"}
     for body in b"", BODY:
         client.put_object(**place, Body=io.BytesIO(body), ChecksumAlgorithm="SHA256", ContentEncoding="gzip")
@@ -38,12 +52,12 @@ def test_boto3_over_tls_sends_its_checksum_as_a_trailer(start_gateway, tmp_path)
     assert refusal(client.put_object, Bucket="lake", Key="outside", Body=BODY * 9) == (400, "LayoutViolation")
 
 
-def test_mc_signs_each_chunk_and_its_trailer(bucket, tmp_path):
+def test_mc_sends_its_checksum_as_a_trailer(bucket, tmp_path):
     (tmp_path / "file").write_bytes(BODY)
     key = bucket.key
     alias = {"MC_HOST_gate": f"http://{key.access_key}:{key.secret_key}@{key.address}"}
     sent = run("mc", "--debug", "cp", "--checksum", "SHA1", tmp_path / "file", f"gate/{bucket.name}/k", env=alias)
-    assert "STREAMING-AWS4-HMAC-SHA256-PAYLOAD-TRAILER" in sent.stdout + sent.stderr
+    assert "X-Amz-Trailer: x-amz-checksum-sha1" in sent.stdout + sent.stderr
     reply = bucket.get_object(Key="k")
     assert (reply["ChecksumSHA1"], reply["Body"].read()) == (checksum("SHA1", BODY), BODY)
 

@@ -169,3 +169,33 @@ fn cut_short() -> Error {
 fn malformed(fault: &str) -> Error {
     Code::InvalidRequest.because(format!("the aws-chunked body is malformed: {fault}"))
 }
+
+#[cfg(test)]
+mod tests {
+    use futures::TryStreamExt as _;
+
+    use super::*;
+
+    /// The key and the signatures are those of the worked example in the AWS reference.
+    #[tokio::test]
+    async fn the_published_example_with_a_signed_trailer_is_accepted() {
+        let signer = Signer::new(
+            "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+            "20130524T000000Z",
+            "20130524/us-east-1/s3/aws4_request",
+            "106e2a8a18243abcf37539882f36619c00e2dfc72633413f02d3b74544bfeb8e",
+        );
+        let (first, second) = ("a".repeat(0x10000), "a".repeat(0x400));
+        let body = format!(
+            "10000;chunk-signature=b474d8862b1487a5145d686f57f013e54db672cee1c953b3010fb58501ef5aa2\r\n{first}\r\n\
+             400;chunk-signature=1c1344b170168f8e65b41376b44b20fe354e373826ccbbe2c1d40a8cae51e5c7\r\n{second}\r\n\
+             0;chunk-signature=2ca2aba2005185cf7159c6277faf83795951dd77a3a99e6e65d5c9f85863f992\r\n\
+             x-amz-checksum-crc32c:sOO8/Q==\r\n\
+             x-amz-trailer-signature:d81f82fc3505edab99d459891051a732e8730629a2e4a59689829ca17fe2e435\r\n\r\n"
+        );
+        let trailer = Trailer { name: "x-amz-checksum-crc32c", value: Arc::default() };
+        let decoded = decode(Inbound::new(body.into()), Some(signer), Some(trailer.clone()));
+        assert_eq!(decoded.try_collect::<Vec<_>>().await.unwrap(), [first, second]);
+        assert_eq!(trailer.value.get().unwrap(), "sOO8/Q==");
+    }
+}

@@ -98,6 +98,18 @@ fn each_entry_of_a_bulk_delete_is_judged_and_its_refusal_recorded() {
 }
 
 #[test]
+fn a_request_with_a_closed_transactions_key_is_recorded_under_its_owner() {
+    let lake = Lake::start();
+    let owner = lake.user("etl");
+    let (id, staging) = owner.begin(serde_json::json!({}));
+    owner.abort(&id).ok();
+    staging.put("processed/file", "x").refused(403, "TransactionClosed");
+    eventually("the refusal is recorded", || !lake.cli("log --refused").lines().is_empty());
+    let refusal = lake.cli("log --refused").lines().remove(0);
+    assert_eq!(["principal", "action", "key"].map(|field| &refusal[field]), ["etl", "PutObject", "processed/file"]);
+}
+
+#[test]
 fn the_gateways_own_files_do_not_exist() {
     let lake = Lake::start();
     lake.root.put("sandbox/file", "x").ok();
