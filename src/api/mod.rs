@@ -8,6 +8,7 @@ mod extract;
 mod history;
 pub mod keys;
 mod log;
+pub mod migration;
 pub mod rules;
 pub mod signature;
 pub mod status;
@@ -37,6 +38,7 @@ fn resources() -> Routes {
         .merge(history::routes())
         .merge(keys::routes())
         .merge(log::routes())
+        .merge(migration::routes())
         .merge(rules::routes())
         .merge(status::routes())
         .merge(tags::routes())

@@ -9,10 +9,14 @@ use super::extract::{Json, Query};
 use super::{Routes, whole};
 use crate::gate::{Caller, Gate, Page, RulesApplied, RulesText};
 use crate::model::{Action, Principal, Ref, Result};
-use crate::rules::{Access, Explanation};
+use crate::rules::{Access, BackingPolicy, Cloud, Explanation};
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(show_rules, apply_rules)).routes(routes!(explain)).routes(routes!(who))
+    Routes::new()
+        .routes(routes!(show_rules, apply_rules))
+        .routes(routes!(explain))
+        .routes(routes!(who))
+        .routes(routes!(backing_policy))
 }
 
 /// Show the rules in force
@@ -76,4 +80,22 @@ pub struct WhoQuery {
 #[utoipa::path(get, path = "/rules/who", params(WhoQuery), responses((status = OK, body = Page<Access>)))]
 async fn who(State(gate): State<Gate>, caller: Caller, Query(query): Query<WhoQuery>) -> Result<Json<Page<Access>>> {
     gate.who(&caller, &query.prefix, query.at.as_ref()).await.map(whole)
+}
+
+#[derive(Serialize, Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+pub struct BackingQuery {
+    #[serde(rename = "for")]
+    #[param(inline)]
+    pub cloud: Cloud,
+}
+
+/// Give the backing bucket's policy and lifecycle rules
+#[utoipa::path(get, path = "/rules/backing", params(BackingQuery), responses((status = OK, body = BackingPolicy)))]
+async fn backing_policy(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<BackingQuery>,
+) -> Result<Json<BackingPolicy>> {
+    gate.backing_policy(&caller, query.cloud).await.map(Json)
 }

@@ -28,7 +28,7 @@ pub enum Key {
     /// Stop a key, and the transactions begun with it
     #[command(after_help = "Example:\n  lakegate key revoke \"$OLD_ACCESS_KEY\"")]
     Revoke {
-        /// As `key list` shows it
+        /// As `key list` shows it, or root to switch off the key that the gateway was started with
         access_key: String,
     },
 }
@@ -60,7 +60,7 @@ impl Key {
 }
 
 impl Row for KeyInfo {
-    const HEADER: &[&str] = &["ACCESS KEY", "PRINCIPAL", "ISSUER", "CREATED", "EXPIRES", "REVOKED"];
+    const HEADER: &[&str] = &["ACCESS KEY", "PRINCIPAL", "ISSUER", "CREATED", "EXPIRES", "LAST USED", "REVOKED"];
     const NONE: &str = "No keys yet. Issue one with `lakegate key create PRINCIPAL`.";
 
     fn cells(&self) -> Vec<String> {
@@ -69,7 +69,8 @@ impl Row for KeyInfo {
             self.principal.to_string(),
             self.issuer.to_string(),
             time(self.created),
-            optional(self.expires.map(time)),
+            optional(self.expires.map(time)) + if self.old_master { " (old master key)" } else { "" },
+            optional(self.last_used.map(time)),
             optional(self.revoked.map(time)),
         ]
     }

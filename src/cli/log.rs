@@ -1,23 +1,27 @@
-//! `log`: what was changed, or refused, oldest first.
+//! `log`: what was changed, refused or read, oldest first.
 
 use anyhow::Result;
 
 use super::Context;
 use super::output::{Row, optional, time};
-use crate::gate::{LogLine, LogQuery, Refusal};
+use crate::gate::{AccessRecord, LogLine, LogQuery, Refusal};
 use crate::model::Time;
 use crate::model::units::show_size;
 
 /// List the recorded changes, oldest first
 #[derive(clap::Args)]
 #[command(after_help = "Examples:\n  lakegate log raw/source=stripe/\n  \
-    lakegate log --refused --principal stripe-ingest --from 2026-05-01")]
+    lakegate log --refused --principal stripe-ingest --from 2026-05-01\n  \
+    lakegate log --reads raw/source=stripe/entity=customers/ --from 2026-04-01 --to 2026-04-30")]
 pub struct Log {
     /// Only keys that start with this
     prefix: Option<String>,
     /// List refused requests instead
     #[arg(long)]
     refused: bool,
+    /// List reads and listings from the access log instead; with --action, that operation, or all
+    #[arg(long, conflicts_with = "refused")]
+    reads: bool,
     /// Only this principal
     #[arg(long, value_name = "NAME")]
     principal: Option<String>,
@@ -45,6 +49,8 @@ impl Log {
         };
         if self.refused {
             cx.out.pages(client.pages::<Refusal>("/refusals", &query)).await
+        } else if self.reads {
+            cx.out.pages(client.pages::<AccessRecord>("/reads", &query)).await
         } else {
             cx.out.pages(client.pages::<LogLine>("/log", &query)).await
         }
@@ -93,9 +99,19 @@ impl Row for Refusal {
             time(self.time),
             self.principal.to_string(),
             self.action.clone(),
-            self.code.clone(),
+            if self.waived { format!("{} (waived)", self.code) } else { self.code.clone() },
             self.key.clone(),
             self.message.replace('\n', " "),
         ]
+    }
+}
+
+impl Row for AccessRecord {
+    const HEADER: &[&str] = &["TIME", "PRINCIPAL", "ACCESS KEY", "ADDRESS", "OPERATION", "OUTCOME", "KEY"];
+    const NONE: &str = "No request in the access log matches.";
+
+    fn cells(&self) -> Vec<String> {
+        let Self { access_key, address, action, outcome, key, .. } = self.clone();
+        vec![time(self.time), self.principal.to_string(), access_key, address, action, outcome, key]
     }
 }

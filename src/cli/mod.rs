@@ -1,6 +1,7 @@
 //! The command line: a file for each command group. A command that needs the lake asks the JSON API, so it can do
 //! nothing that its key could not do by HTTP.
 
+mod adopt;
 mod catalog;
 mod client;
 mod demo;
@@ -50,6 +51,7 @@ enum Command {
     #[command(subcommand)]
     Key(key::Key),
     Log(log::Log),
+    Adopt(adopt::Adopt),
     #[command(subcommand)]
     Txn(txn::Txn),
     #[command(subcommand)]
@@ -77,6 +79,7 @@ impl Command {
             Self::Rules(command) => command.run(cx).await,
             Self::Key(command) => command.run(cx).await,
             Self::Log(command) => command.run(cx).await,
+            Self::Adopt(command) => command.run(cx).await,
             Self::Txn(command) => command.run(cx).await,
             Self::Tag(command) => command.run(cx).await,
             Self::Diff(command) => command.run(cx).await,

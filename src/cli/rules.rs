@@ -8,10 +8,10 @@ use serde_json::json;
 use super::Context;
 use super::client::NOTHING;
 use super::output::{Row, count, note, optional};
-use crate::api::rules::{ApplyRules, ExplainQuery, WhoQuery};
+use crate::api::rules::{ApplyRules, BackingQuery, ExplainQuery, WhoQuery};
 use crate::gate::{RulesApplied, RulesText};
 use crate::model::{Action, Principal, Ref};
-use crate::rules::{Access, Explanation};
+use crate::rules::{Access, AccessChange, BackingPolicy, Cloud, Explanation};
 use crate::server::read_rules;
 
 /// Check, apply and question the zones and grants
@@ -29,7 +29,7 @@ pub enum Rules {
     Apply {
         /// The rules file, or - for standard input
         file: PathBuf,
-        /// Check the change against the lake, without making it
+        /// Check the change against the lake and show who would gain or lose what, without making it
         #[arg(long)]
         dry_run: bool,
     },
@@ -55,6 +55,27 @@ pub enum Rules {
         #[arg(long, value_name = "REF")]
         at: Option<Ref>,
     },
+    /// Print the bucket policy and lifecycle rules that keep jobs from going round the gateway
+    #[command(after_help = "Examples:\n  lakegate rules backing --for s3\n  \
+        lakegate rules backing --for s3 --only policy > policy.json")]
+    Backing {
+        /// The backing bucket's cloud
+        #[arg(long = "for", value_name = "s3|gcs", value_parser = cloud)]
+        cloud: Cloud,
+        /// Print one document alone, as the cloud's command line takes it
+        #[arg(long)]
+        only: Option<Document>,
+    },
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Document {
+    Policy,
+    Lifecycle,
+}
+
+fn cloud(text: &str) -> Result<Cloud, &'static str> {
+    serde_json::from_value(json!(text.to_lowercase())).map_err(|_| "use s3 or gcs")
 }
 
 impl Rules {
@@ -76,6 +97,9 @@ impl Rules {
                 let text = read_rules(&file)?.text().to_owned();
                 let applied: RulesApplied = cx.client()?.put("/rules", &ApplyRules { text, dry_run }).await?;
                 warn(&applied.warnings);
+                if applied.changed && !cx.out.json {
+                    cx.out.list(applied.access.clone()).await?;
+                }
                 cx.out.one(&applied, |applied| match (applied.changed, dry_run) {
                     (false, _) => "These rules are already in force.".to_owned(),
                     (true, true) => "These rules can be applied. Nothing was changed.".to_owned(),
@@ -92,6 +116,16 @@ impl Rules {
                 cx.out.one(&answer, |answer| {
                     format!("{}: {}", if answer.allowed { "Allowed" } else { "Refused" }, answer.reason)
                 })
+            }
+            Self::Backing { cloud, only } => {
+                let both: BackingPolicy = cx.client()?.get("/rules/backing", &BackingQuery { cloud }).await?;
+                both.notes.iter().for_each(|text| note(&format!("note: {text}")));
+                let document = match only {
+                    Some(Document::Policy) => both.policy,
+                    Some(Document::Lifecycle) => both.lifecycle,
+                    None => serde_json::to_value(both)?,
+                };
+                cx.out.one(&document, |document| format!("{document:#}"))
             }
             Self::Who { prefix, at } => {
                 cx.out.pages(cx.client()?.pages::<Access>("/rules/who", &WhoQuery { prefix, at })).await
@@ -111,10 +145,21 @@ impl Row for Access {
     const NONE: &str = "Nobody has access there.";
 
     fn cells(&self) -> Vec<String> {
-        let names = |actions: &[Action]| {
-            optional(actions.iter().map(ToString::to_string).reduce(|names, name| format!("{names}, {name}")))
-        };
         let whole: Vec<_> = self.actions.iter().copied().filter(|action| !self.partial.contains(action)).collect();
         vec![self.principal.to_string(), names(&whole), names(&self.partial)]
     }
+}
+
+impl Row for AccessChange {
+    const HEADER: &[&str] = &["PRINCIPAL", "CHANGE", "ACTIONS", "ON", "EXCEPT"];
+    const NONE: &str = "Nobody's access changes.";
+
+    fn cells(&self) -> Vec<String> {
+        let Self { principal, change, actions, on, except } = self;
+        vec![principal.to_string(), change.clone(), names(actions), on.clone(), names(except)]
+    }
+}
+
+fn names(items: &[impl ToString]) -> String {
+    optional(items.iter().map(ToString::to_string).reduce(|names, name| format!("{names}, {name}")))
 }

@@ -46,6 +46,7 @@ impl Gate {
         self.repeat("refusals", Pace::Everywhere(quarter), |gate| async move {
             gate.store_refusals().await.map(|()| false)
         });
+        self.start_access_log();
         self.repeat("settle", Pace::Leader, |gate| async move { Ok(gate.store.settle_once().await? > 0) });
         self.repeat("sweep", Pace::Leader, |gate| async move { Ok(gate.store.sweep_once().await? > 0) });
         self.repeat("drain", Pace::Leader, |gate| async move { gate.drain_once().await });
@@ -116,6 +117,9 @@ impl Gate {
         };
         if !matches!(tokio::time::timeout(DRAIN_FOR, drained).await, Ok(Ok(()))) {
             tracing::info!("some files are not at their own keys yet; they will be after the next start");
+        }
+        if !matches!(tokio::time::timeout(DRAIN_FOR, self.write_access_log()).await, Ok(Ok(()))) {
+            tracing::warn!("the last records of the access log could not be written");
         }
         self.background.stop.cancel();
         self.background.tasks.close();

@@ -17,6 +17,8 @@ use crate::store::{Commit, Tx};
 /// A transaction's access key is this, followed by its id.
 const TRANSACTION_KEY: &str = "LT";
 const SECRET_BYTES: usize = 20;
+const SECRET_KEY: &str = "secret key";
+const MASTER_PRINT: &str = "master key print";
 
 #[derive(Clone, Debug)]
 pub struct Caller {
@@ -79,6 +81,11 @@ fn transaction_of(access_key: &str) -> Option<Id> {
     access_key.strip_prefix(TRANSACTION_KEY)?.parse().ok().filter(|id| transaction_key(*id) == access_key)
 }
 
+fn derive_from(master: &[u8; 32], purpose: &str, subject: &str) -> [u8; 32] {
+    let mac = Hmac::<Sha256>::new_from_slice(master).expect("HMAC takes a key of any length");
+    mac.chain_update(purpose).chain_update([0]).chain_update(subject).finalize().into_bytes().into()
+}
+
 fn unknown_key() -> Error {
     Code::InvalidAccessKeyId.because("this lake has no such access key; ask an admin for one (`lakegate key create`)")
 }
@@ -93,7 +100,8 @@ impl Gate {
             Some(id) => Transaction::find(self.store.rows(), id).await?.is_some(),
             None => KEYS.row().bytes(access_key).exists(self.store.rows()).await?,
         };
-        if known { Ok(vec![self.secret_of(access_key)]) } else { Err(unknown_key()) }
+        let secrets = self.derive_all(SECRET_KEY, access_key).map(|secret| hex::encode(&secret[..SECRET_BYTES]));
+        if known { Ok(secrets.collect()) } else { Err(unknown_key()) }
     }
 
     /// The caller behind a key whose signature has been checked.
@@ -124,10 +132,11 @@ impl Gate {
     }
 
     async fn holder_in_force(&self, source: &dyn Source, access_key: &str) -> Result<Principal> {
-        if access_key == self.settings.root_access_key {
-            return Ok(Principal::root());
-        }
-        let key = KEYS.row().bytes(access_key).get(source).await?.ok_or_else(unknown_key)?;
+        // Root's own key has a record only once it has been switched off.
+        let key = match KEYS.row().bytes(access_key).get(source).await? {
+            None if access_key == self.settings.root_access_key => return Ok(Principal::root()),
+            key => key.ok_or_else(unknown_key)?,
+        };
         let (how, when) = match (key.revoked, key.expires) {
             (Some(when), _) => ("was revoked", when),
             (_, Some(when)) if when <= self.store.now() => ("expired", when),
@@ -138,16 +147,25 @@ impl Gate {
     }
 
     pub(super) fn secret_of(&self, access_key: &str) -> String {
-        hex::encode(&self.derive("secret key", access_key)[..SECRET_BYTES])
+        hex::encode(&self.derive(SECRET_KEY, access_key)[..SECRET_BYTES])
     }
 
     pub(super) fn master_print(&self) -> Hash {
-        Hash(self.derive("master key print", ""))
+        Hash(self.derive(MASTER_PRINT, ""))
+    }
+
+    pub(super) fn master_prints(&self) -> impl Iterator<Item = Hash> {
+        self.derive_all(MASTER_PRINT, "").map(Hash)
     }
 
     /// A secret for one purpose, from which no other can be worked out.
     pub(super) fn derive(&self, purpose: &str, subject: &str) -> [u8; 32] {
-        let mac = Hmac::<Sha256>::new_from_slice(&self.settings.master_key).expect("HMAC takes a key of any length");
-        mac.chain_update(purpose).chain_update([0]).chain_update(subject).finalize().into_bytes().into()
+        derive_from(&self.settings.master_key, purpose, subject)
+    }
+
+    /// That secret, and then, during a rotation, the one that the previous master key gave.
+    pub(super) fn derive_all(&self, purpose: &str, subject: &str) -> impl Iterator<Item = [u8; 32]> {
+        let masters = std::iter::once(&self.settings.master_key).chain(&self.settings.previous_master_key);
+        masters.map(move |master| derive_from(master, purpose, subject))
     }
 }

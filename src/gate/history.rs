@@ -97,6 +97,9 @@ fn differ([old, new]: &[Option<Entry>; 2]) -> bool {
 
 impl Gate {
     pub async fn create_tag(&self, caller: &Caller, name: &str, at: Option<&Ref>) -> Result<TagInfo> {
+        if at.is_none() {
+            self.catch_up_for(&caller.principal).await?;
+        }
         let mut tx = self.store.begin().await?;
         caller.require(&tx.policy().await?.rules, Action::Maintain)?;
         check_tag_name(name)?;

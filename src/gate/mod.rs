@@ -7,6 +7,7 @@ mod bucket;
 mod caller;
 mod expiry;
 mod history;
+mod migration;
 mod object;
 mod quota;
 mod site;
@@ -28,6 +29,7 @@ pub use self::background::Pace;
 pub use self::bucket::BucketInfo;
 pub use self::caller::Caller;
 pub use self::history::{DiffLine, TagInfo};
+pub use self::migration::{Adopted, HashQuery, Hashed, OffLayout};
 pub use self::object::{Description, Found, ListQuery, Listing};
 pub use self::transaction::{Begin, Begun, Committed, State, TransactionDetail, TransactionInfo};
 pub use self::upload::{ChosenPart, Completion, Upload, UploadChecksum, UploadListing, UploadQuery};
@@ -44,6 +46,8 @@ pub struct Settings {
     /// The main bucket's name.
     pub bucket: String,
     pub master_key: [u8; 32],
+    /// The master key that is being rotated out. Secrets made from it still work while it is given.
+    pub previous_master_key: Option<[u8; 32]>,
     pub root_access_key: String,
     pub root_secret_key: String,
     /// The text of the file given with `--rules`.
@@ -58,6 +62,7 @@ pub struct Shared {
     settings: Settings,
     background: Background,
     refused: admin::Pending,
+    access: admin::AccessLog,
 }
 
 impl Deref for Gate {
@@ -85,12 +90,19 @@ impl Gate {
     ) -> Result<Self> {
         check_bucket_name(&settings.bucket)?;
         let given = settings.rules.as_deref().map(Rules::parse).transpose()?;
+        given.iter().try_for_each(|rules| rules.check_bucket_names(&settings.bucket))?;
         let store = Store::new(kv, backing, clock);
-        let gate =
-            Self(Arc::new(Shared { store, settings, background: Background::default(), refused: Default::default() }));
+        let gate = Self(Arc::new(Shared {
+            store,
+            settings,
+            background: Background::default(),
+            refused: Default::default(),
+            access: Default::default(),
+        }));
         gate.store.load().await?;
         gate.found_or_recognise(given.as_ref()).await?;
         gate.store.claim().await?;
+        gate.record_master_key().await?;
         if let Some(given) = given {
             gate.apply_rules_file(&given).await?;
         }
@@ -111,10 +123,10 @@ impl Gate {
         let master = self.master_print();
         let mut tx = self.store.begin().await?;
         match LAKE.row().get(&tx).await? {
-            Some(lake) if lake.master == master => Ok(()),
+            Some(lake) if self.master_prints().any(|print| print == lake.master) => Ok(()),
             Some(_) => Err(Code::AccessDenied.because(
                 "this lake was made with another master key, and its access keys derive from that one; set \
-                 LAKEGATE_MASTER_KEY to it",
+                 LAKEGATE_MASTER_KEY to it or, to rotate, LAKEGATE_PREVIOUS_MASTER_KEY",
             )),
             None => {
                 let mut commit = Commit::by(Principal::root());

@@ -42,6 +42,7 @@ impl TestLake {
         let settings = Settings {
             bucket: BUCKET.into(),
             master_key: [7; 32],
+            previous_master_key: None,
             root_access_key: "root".into(),
             root_secret_key: "secret".into(),
             rules: rules.map(Into::into),

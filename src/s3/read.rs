@@ -1,4 +1,4 @@
-//! GetObject, HeadObject and GetObjectAttributes.
+//! GetObject, HeadObject, GetObjectAttributes and RestoreObject.
 
 use std::ops::Range;
 
@@ -20,6 +20,7 @@ use super::xml::{self, Xml};
 use super::{checksum, conditions, metadata};
 use crate::gate::Found;
 use crate::model::{Checksum, Code, Entry, Object, Part, limits};
+use crate::store::backing::Restore;
 
 /// The bytes that a read asks for.
 struct Selection {
@@ -35,6 +36,26 @@ impl Selection {
         // HTTP cannot describe an empty range.
         Self { partial: !range.is_empty(), range, checksum }
     }
+}
+
+pub async fn restore(call: &Call) -> Reply {
+    let found = call.find().await?;
+    let request = call.body().document(checksum::in_header(&call.head)?).await?;
+    xml::parse::<dto::RestoreRequest>(&request).and_then(|request| match request.output_location {
+        // The backing store would write the result wherever it is told to, with the gateway's rights.
+        Some(_) => Err(s3_error!(NotImplemented, "RestoreObject with an OutputLocation is not supported here")),
+        None => Ok(()),
+    })?;
+    let mut response = Response::default();
+    match call.gate.unarchive(&found, request).await? {
+        Restore::Started => *response.status_mut() = StatusCode::ACCEPTED,
+        Restore::Ready => {}
+        Restore::InProgress => return Err(s3_error!(RestoreAlreadyInProgress, "the object is being restored")),
+        Restore::NotArchived => {
+            return Err(Code::InvalidObjectState.because("the object is not archived; read it as it is").into());
+        }
+    }
+    Ok(response)
 }
 
 pub async fn object(call: &Call) -> Reply {

@@ -55,6 +55,7 @@ static ROUTES: &[Route] = routes! {
     PutObject: PUT Object [] write::object;
     UploadPartCopy: PUT Copy ?"uploadId" ["partNumber"] copy::part;
     CopyObject: PUT Copy [] copy::object;
+    RestoreObject: POST Object ?"restore" ["versionId"] read::restore;
     CreateMultipartUpload: POST Object ?"uploads" [] multipart::create;
     CompleteMultipartUpload: POST Object ?"uploadId" [] multipart::complete;
     DeleteObjectTagging: DELETE Object ?"tagging" ["versionId"] tagging::delete_of_object;

@@ -38,6 +38,8 @@ use crate::{api, maintenance, s3};
 const DEFAULT_BUCKET: &str = "lake";
 /// How long requests in flight may take to finish once the server is told to stop.
 const DRAIN: Duration = Duration::from_secs(20);
+/// How long a start may spend looking for files to adopt.
+const FIRST_LOOK: Duration = Duration::from_secs(3);
 
 pub struct Server {
     pub gate: Gate,
@@ -82,11 +84,15 @@ impl Server {
         let settings = Settings {
             bucket: bucket.unwrap_or_else(|| DEFAULT_BUCKET.to_owned()),
             master_key: secrets.master_key,
+            previous_master_key: secrets.previous_master_key,
             root_access_key: secrets.root.pair.access_key.clone(),
             root_secret_key: secrets.root.pair.secret_key.clone(),
             rules,
         };
         let gate = Gate::open(kv, backing.clone(), Arc::new(SystemClock), settings).await?;
+        if let Ok(Ok(Some(example))) = tokio::time::timeout(FIRST_LOOK, gate.find_unrecorded()).await {
+            tracing::warn!(example, "the bucket has files that the gateway does not show yet; run `lakegate adopt`");
+        }
         dispatcher.open(FrontEnds {
             s3: s3::Service::new(gate.clone(), options.domain.clone())?,
             own: api::router(gate.clone())

@@ -13,8 +13,9 @@ use crate::api::signature::KeyPair;
 const ROOT_ACCESS_KEY: &str = "LAKEGATE_ROOT_ACCESS_KEY";
 pub const ROOT_SECRET_KEY: &str = "LAKEGATE_ROOT_SECRET_KEY";
 const MASTER_KEY: &str = "LAKEGATE_MASTER_KEY";
+const PREVIOUS_MASTER_KEY: &str = "LAKEGATE_PREVIOUS_MASTER_KEY";
 /// The variables that only the server needs, and that no job should inherit.
-pub const SECRET_VARIABLES: [&str; 3] = [ROOT_ACCESS_KEY, ROOT_SECRET_KEY, MASTER_KEY];
+pub const SECRET_VARIABLES: [&str; 4] = [ROOT_ACCESS_KEY, ROOT_SECRET_KEY, MASTER_KEY, PREVIOUS_MASTER_KEY];
 
 const FILE: &str = "secrets.env";
 const HEADING: &str = "# lakegate secrets, format 1. Back this file up, and keep it private.\n";
@@ -40,6 +41,7 @@ impl RootKey {
 pub struct Secrets {
     pub root: RootKey,
     pub master_key: [u8; 32],
+    pub previous_master_key: Option<[u8; 32]>,
 }
 
 impl Secrets {
@@ -52,10 +54,9 @@ impl Secrets {
         };
         let access_key = value(ROOT_ACCESS_KEY, || format!("ROOT{}", random_hex::<8>().to_uppercase()));
         value(ROOT_SECRET_KEY, random_hex::<20>);
-        let mut master_key = [0; 32];
-        hex::decode_to_slice(value(MASTER_KEY, random_hex::<32>).trim(), &mut master_key)
-            .ok()
-            .with_context(|| format!("{MASTER_KEY} must be 64 hex digits; make one with: openssl rand -hex 32"))?;
+        let master_key = decode_master(MASTER_KEY, &value(MASTER_KEY, random_hex::<32>))?;
+        let previous = variable(PREVIOUS_MASTER_KEY).or_else(|| saved.get(PREVIOUS_MASTER_KEY).cloned());
+        let previous_master_key = previous.map(|text| decode_master(PREVIOUS_MASTER_KEY, &text)).transpose()?;
         ensure!(
             access_key.chars().all(|c| c.is_ascii_graphic() && !"/,".contains(c)),
             "{ROOT_ACCESS_KEY} goes into signatures, so it must be ASCII without spaces, slashes or commas"
@@ -63,8 +64,14 @@ impl Secrets {
         if saved.len() > known {
             write(data, &saved).with_context(|| format!("cannot save the generated keys in {}", file.display()))?;
         }
-        Ok(Self { root: RootKey::find(data)?.context("the root key was not saved")?, master_key })
+        Ok(Self { root: RootKey::find(data)?.context("the root key was not saved")?, master_key, previous_master_key })
     }
+}
+
+fn decode_master(name: &str, text: &str) -> Result<[u8; 32]> {
+    let mut key = [0; 32];
+    let decoded = hex::decode_to_slice(text.trim(), &mut key).ok();
+    decoded.map(|()| key).with_context(|| format!("{name} must be 64 hex digits; make one with: openssl rand -hex 32"))
 }
 
 /// An empty variable counts as unset, which is what Compose and systemd pass for one.

@@ -1,5 +1,6 @@
 //! Access keys. The catalog knows whose each one is; its secret is derived, and shown once.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -7,8 +8,13 @@ use utoipa::ToSchema;
 
 use crate::gate::{Caller, Gate};
 use crate::model::{Action, Code, Principal, Result, Time};
-use crate::store::catalog::{KEYS, Key};
+use crate::store::Commit;
+use crate::store::catalog::{KEYS, Key, LAKE, Table};
+use crate::store::kv::Source;
 use crate::store::ledger::Change;
+
+/// By access key. Not in the ledger.
+const LAST_USES: Table<Time> = Table::new("key-use");
 
 #[derive(Clone, Serialize, Deserialize, ToSchema)]
 pub struct NewKey {
@@ -30,11 +36,18 @@ pub struct KeyInfo {
     pub expires: Option<Time>,
     #[schema(value_type = Option<String>)]
     pub revoked: Option<Time>,
+    #[schema(value_type = Option<String>)]
+    pub last_used: Option<Time>,
+    /// Whether it was issued before the master key was last rotated, and so works only during the overlap.
+    pub old_master: bool,
 }
 
-impl From<Key> for KeyInfo {
-    fn from(Key { access_key, principal, issuer, created, expires, revoked }: Key) -> Self {
-        Self { access_key, principal, issuer, created, expires, revoked }
+impl KeyInfo {
+    async fn of(source: &dyn Source, key: Key) -> Result<Self> {
+        let Key { access_key, principal, issuer, created, expires, revoked } = key;
+        let last_used = LAST_USES.row().bytes(&access_key).get(source).await?;
+        let old_master = LAKE.row().get(source).await?.and_then(|lake| lake.rotated).is_some_and(|at| created < at);
+        Ok(Self { access_key, principal, issuer, created, expires, revoked, last_used, old_master })
     }
 }
 
@@ -71,25 +84,69 @@ impl Gate {
     /// Oldest first, revoked ones included.
     pub async fn list_keys(&self, caller: &Caller) -> Result<Vec<KeyInfo>> {
         caller.require_oversight(&self.store.policy().await?.rules)?;
-        let mut keys = KEYS.row().all(self.store.rows()).await?;
+        // Uses reach the catalog with the access log. If the bucket is down, they are merely late.
+        let _ = self.write_access_log().await;
+        let mut keys = Vec::new();
+        for key in KEYS.row().all(self.store.rows()).await? {
+            keys.push(KeyInfo::of(self.store.rows(), key).await?);
+        }
         keys.sort_by_key(|key| key.created);
-        Ok(keys.into_iter().map(Into::into).collect())
+        Ok(keys)
     }
 
-    /// Returns only once the revocation is in the bucket, so that a rebuilt catalog cannot bring the key back.
+    /// Returns only once the revocation is in the bucket, so that a rebuilt catalog cannot bring the key back. `root`
+    /// stands for the key that the gateway was started with.
     pub async fn revoke_key(&self, caller: &Caller, access_key: &str) -> Result<KeyInfo> {
-        let mut tx = self.store.begin().await?;
+        let root_key = &self.settings.root_access_key;
+        let access_key = if Principal::new(access_key).is_root() { root_key } else { access_key };
+        let (mut tx, mut commit, row) = (self.store.begin().await?, caller.commit(), KEYS.row().bytes(access_key));
         caller.require(&tx.policy().await?.rules, Action::Admin)?;
-        let key = KEYS.row().bytes(access_key).get(&tx).await?;
-        let mut key = key.ok_or_else(|| {
-            Code::NotFound.because(format!("no key {access_key:?} was issued; see `lakegate key list`"))
-        })?;
-        if key.revoked.is_none() {
-            caller.record(&mut tx, Change::KeyRevoke { access_key: access_key.to_owned() }).await?;
-            key.revoked = Some(tx.head().time);
+        let key = row.get(&tx).await?;
+        if key.is_none() && access_key == root_key {
+            if caller.access_key == *root_key {
+                return Err(Code::InvalidArgument.because(
+                    "root's key cannot switch itself off; use another admin's key, which proves that one is left",
+                ));
+            }
+            commit.record(Change::KeyCreate {
+                access_key: root_key.clone(),
+                principal: Principal::root(),
+                expires: None,
+            });
         }
-        let version = tx.head().version;
+        if key.map_or(access_key == root_key, |key| key.revoked.is_none()) {
+            commit.record(Change::KeyRevoke { access_key: access_key.to_owned() });
+        }
+        let version = tx.commit(commit).await?;
+        let unknown = || Code::NotFound.because(format!("no key {access_key:?} was issued; see `lakegate key list`"));
+        let info = KeyInfo::of(&tx, row.get(&tx).await?.ok_or_else(unknown)?).await?;
         tx.finish().await?;
-        self.store.ship_through(version).await.map(|()| key.into())
+        self.store.ship_through(version).await.map(|()| info)
+    }
+
+    /// Transactions' keys are not issued keys, and are passed over.
+    pub(super) async fn note_key_uses(&self, uses: BTreeMap<String, Time>) -> Result<()> {
+        let mut tx = self.store.begin().await?;
+        for (access_key, time) in uses {
+            let row = LAST_USES.row().bytes(&access_key);
+            if KEYS.row().bytes(&access_key).exists(&tx).await? && row.get(&tx).await? < Some(time) {
+                row.put(&mut tx, &time)?;
+            }
+        }
+        tx.finish().await
+    }
+
+    /// Begins a rotation, if the lake was recognised by the previous master key.
+    pub(in crate::gate) async fn record_master_key(&self) -> Result<()> {
+        let (mut tx, master) = (self.store.begin().await?, self.master_print());
+        if LAKE.row().get(&tx).await?.is_none_or(|lake| lake.master == master) {
+            return Ok(());
+        }
+        let mut commit = Commit::by(Principal::root());
+        commit.record(Change::MasterKey { master });
+        let version = tx.commit(commit).await?;
+        tx.finish().await?;
+        tracing::info!("the master key was rotated; `lakegate key list` shows the keys to replace");
+        self.store.ship_through(version).await
     }
 }

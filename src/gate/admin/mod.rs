@@ -1,5 +1,6 @@
 //! Running the lake: rules, keys, the log and the state of the background work.
 
+mod access;
 mod keys;
 mod log;
 mod readings;
@@ -7,6 +8,8 @@ mod refusals;
 mod rules;
 mod status;
 
+pub(super) use access::AccessLog;
+pub use access::AccessRecord;
 pub use keys::{KeyInfo, NewKey};
 pub use log::{LogLine, LogQuery};
 pub use readings::{Measure, Reading};

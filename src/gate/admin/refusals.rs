@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::log::{BATCHES, has_any};
-use super::{LogQuery, bad_cursor};
+use super::{AccessRecord, LogQuery, bad_cursor};
 use crate::gate::{Caller, Gate, Page};
 use crate::model::{Action, Error, Principal, Result, Time, limits};
-use crate::rules::Resource;
+use crate::rules::{Op, Permit, Resource};
 use crate::store::catalog::{Row, Table};
 
 /// By serial number, counted up and, for reading the newest first, counted down.
@@ -49,6 +49,9 @@ pub struct Refusal {
     pub key: String,
     pub code: String,
     pub message: String,
+    /// Whether the request went through all the same, because its prefix is migrating. Then it has no address.
+    #[serde(default)]
+    pub waived: bool,
 }
 
 #[derive(Default)]
@@ -59,25 +62,40 @@ pub struct Pending {
 }
 
 impl Gate {
+    /// Tells the access log and, if the rules said no, the record of refusals.
     pub fn observe(&self, visit: Visit<'_>) {
+        let record = AccessRecord::of(&visit, self.store.now());
         let is_refusal =
             |error: &&Error| error.code.is_refusal() || error.code == crate::model::Code::InvalidAccessKeyId;
-        let Some(error) = visit.error.filter(is_refusal) else { return };
-        let clipped = |text: &str, bytes| text[..text.floor_char_boundary(bytes)].to_owned();
-        let refusal = Refusal {
+        if let Some(error) = visit.error.filter(is_refusal) {
+            self.note_refusal(record.clone(), error, false);
+        }
+        self.access.push(record);
+    }
+
+    /// Shows the lake's owner what a permitted change would have met, were its prefix not migrating.
+    pub(in crate::gate) fn note_waiver(&self, caller: &Caller, key: &str, op: Op, permit: &Permit) {
+        let Some(error) = permit.tolerated() else { return };
+        let record = AccessRecord {
             time: self.store.now(),
-            principal: visit.principal.clone(),
-            access_key: visit.access_key.to_owned(),
-            address: visit.address.to_string(),
-            action: visit.operation.to_owned(),
-            bucket: clipped(visit.bucket, limits::KEY_BYTES),
-            key: clipped(visit.key, limits::KEY_BYTES),
-            code: error.code.name().to_owned(),
-            message: clipped(&error.message, MESSAGE_BYTES),
+            principal: caller.principal.clone(),
+            access_key: caller.access_key.clone(),
+            address: String::new(),
+            action: if op == Op::Delete { "DeleteObject" } else { "PutObject" }.to_owned(),
+            bucket: self.bucket().to_owned(),
+            key: key.to_owned(),
+            outcome: String::new(),
         };
+        self.note_refusal(record, error, true);
+    }
+
+    fn note_refusal(&self, record: AccessRecord, error: &Error, waived: bool) {
+        let AccessRecord { time, principal, access_key, address, action, bucket, key, .. } = record;
+        let (code, message) = (error.code.name().to_owned(), &error.message);
+        let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned();
         let mut waiting = self.refused.waiting.lock();
         if waiting.len() < WAITING {
-            waiting.push(refusal);
+            waiting.push(Refusal { time, principal, access_key, address, action, bucket, key, code, message, waived });
         }
     }
 

@@ -6,7 +6,7 @@ use utoipa::ToSchema;
 use crate::gate::history::resolve;
 use crate::gate::{Caller, Gate};
 use crate::model::{Action, BucketId, Code, Hash, Principal, Ref, Result, Version, limits};
-use crate::rules::{Access, Explanation, Resource, Rules};
+use crate::rules::{Access, AccessChange, BackingPolicy, Cloud, Explanation, Resource, Rules};
 use crate::store::catalog::{RULES_FILE, View, rules_at};
 use crate::store::ledger::Change;
 use crate::store::{Commit, Tx};
@@ -24,6 +24,8 @@ pub struct RulesApplied {
     /// Whether the text differs from the rules in force.
     pub changed: bool,
     pub warnings: Vec<String>,
+    /// Who gains or loses what.
+    pub access: Vec<AccessChange>,
 }
 
 /// Records which file was given with `--rules`.
@@ -39,26 +41,53 @@ impl Gate {
     }
 
     pub async fn apply_rules(&self, caller: &Caller, text: &str, dry_run: bool) -> Result<RulesApplied> {
-        caller.require(&self.store.policy().await?.rules, Action::Admin)?;
+        let before = self.store.policy().await?;
+        caller.require(&before.rules, Action::Admin)?;
         let next = Rules::parse(text)?;
+        next.check_bucket_names(self.bucket())?;
+        let access = before.rules.access_changes(&next);
+        if !dry_run {
+            self.cut_over(&next).await?;
+        }
         let mut tx = self.store.begin().await?;
-        caller.require(&tx.policy().await?.rules, Action::Admin)?;
+        if tx.policy().await?.rules_version != before.rules_version {
+            return Err(Code::Conflict.because("the rules were changed meanwhile; review them, and apply yours again"));
+        }
         let mut commit = caller.commit();
         let changed = change_rules(&tx, &next, &mut commit).await?;
         let version = if dry_run { tx.head().version } else { tx.commit(commit).await? };
-        tx.conclude(Ok(RulesApplied { version, changed, warnings: next.warnings() })).await
+        tx.conclude(Ok(RulesApplied { version, changed, warnings: next.warnings(), access })).await
     }
 
     /// Applies the file given at start, unless it is the one given last time: a restart must not undo `rules apply`.
     pub(in crate::gate) async fn apply_rules_file(&self, given: &Rules) -> Result<()> {
-        let mut tx = self.store.begin().await?;
         let (mut commit, mark) = (Commit::by(Principal::root()), file_mark(given));
-        if RULES_FILE.row().get(&tx).await?.is_none_or(|sha256| mark != Change::RulesFile { sha256 }) {
+        let is_new = |last: Option<Hash>| last.is_none_or(|sha256| file_mark(given) != Change::RulesFile { sha256 });
+        if is_new(RULES_FILE.row().get(self.store.rows()).await?) {
+            self.cut_over_at_start(given).await?;
+        }
+        let mut tx = self.store.begin().await?;
+        if is_new(RULES_FILE.row().get(&tx).await?) {
             change_rules(&tx, given, &mut commit).await?;
             commit.record(mark);
         }
         tx.commit(commit).await?;
         tx.finish().await
+    }
+
+    /// The policy and lifecycle rules for the backing bucket.
+    pub async fn backing_policy(&self, caller: &Caller, cloud: Cloud) -> Result<BackingPolicy> {
+        let rules = &self.store.policy().await?.rules;
+        caller.require_oversight(rules)?;
+        let store = self.store.backing.describe();
+        let Some((_, place)) = store.split_once("://") else {
+            let mut policy = rules.backing_policy(cloud, self.bucket(), "");
+            policy.notes.insert(0, format!("this lake lies in a folder, so {} stands in for a bucket", self.bucket()));
+            return Ok(policy);
+        };
+        let place = format!("{}/", place.trim_end_matches('/'));
+        let (bucket, root) = place.split_once('/').unwrap_or_default();
+        Ok(rules.backing_policy(cloud, bucket, root))
     }
 
     /// Anybody may ask about themselves.

@@ -33,6 +33,7 @@ impl Gate {
             self.store.ship_through(asked_at).await?;
             self.expire_transactions().await?;
             self.store_refusals().await?;
+            self.write_access_log().await?;
         }
         let mut idle = self.has_caught_up(asked_at).await?;
         while wait && !idle && tokio::time::Instant::now() < deadline {

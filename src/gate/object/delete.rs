@@ -7,7 +7,7 @@ use super::{Judged, Write};
 use crate::gate::site::Site;
 use crate::gate::{Caller, Gate};
 use crate::model::{Conditions, ObjectKey, Result};
-use crate::rules::{Kind, Op, Route};
+use crate::rules::{Kind, Op, Permit, Route};
 use crate::store::catalog::{Layer, Overlay};
 use crate::store::{Commit, Tx};
 
@@ -19,6 +19,7 @@ impl Gate {
         bucket: &str,
         keys: Vec<(ObjectKey, Conditions)>,
     ) -> Result<Vec<Result<()>>> {
+        self.site_at(caller, bucket, &keys.iter().map(|(key, _)| key).collect::<Vec<_>>()).await?;
         let mut tx = self.store.begin().await?;
         let outcomes = self.delete_in(&mut tx, caller, bucket, &keys).await;
         tx.conclude(outcomes).await
@@ -55,7 +56,11 @@ impl Gate {
             outcomes.push(match (judged, &refused_file) {
                 (Err(refusal), _) => Err(refusal),
                 (Ok(judged), Some(refusal)) if is_flag && judged.committed.is_some() => Err(refusal.clone()),
-                (Ok(judged), _) if seen.insert(key) => Ok(remove(tx, &site, caller, judged, &mut commit).await?),
+                (Ok(judged), _) if seen.insert(key) => {
+                    let permit = remove(tx, &site, caller, judged, &mut commit).await?;
+                    self.note_waiver(caller, key, Op::Delete, &permit);
+                    Ok(())
+                }
                 (Ok(_), _) => Ok(()),
             });
         }
@@ -64,7 +69,7 @@ impl Gate {
     }
 }
 
-async fn remove(tx: &mut Tx, site: &Site, caller: &Caller, judged: Judged, commit: &mut Commit) -> Result<()> {
+async fn remove(tx: &mut Tx, site: &Site, caller: &Caller, judged: Judged, commit: &mut Commit) -> Result<Permit> {
     let (overlaid, address) = (judged.is_overlaid(), judged.address);
     let permit = judged.verdict.permit()?;
     if overlaid {
@@ -79,5 +84,5 @@ async fn remove(tx: &mut Tx, site: &Site, caller: &Caller, judged: Judged, commi
         _ if judged.committed.is_some() => commit.delete(&permit, address),
         _ => {}
     }
-    Ok(())
+    Ok(permit)
 }

@@ -64,7 +64,7 @@ impl Gate {
 
     /// Judges a write before its body is read.
     pub(in crate::gate) async fn judge_early(&self, write: Write<'_>, size: Option<u64>) -> Result<Judged> {
-        let site = self.site(write.caller, write.bucket).await?;
+        let site = self.site_at(write.caller, write.bucket, &[write.key]).await?;
         self.judge(self.store.rows(), &site, write, Op::Write { size }).await
     }
 }

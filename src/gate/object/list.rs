@@ -31,7 +31,7 @@ pub fn rolled_up<'k>(key: &'k str, prefix: &str, delimiter: Option<&str>) -> Opt
 
 impl Gate {
     pub async fn list(&self, caller: &Caller, bucket: &str, query: &ListQuery) -> Result<Listing> {
-        let mut site = self.site(caller, bucket).await?;
+        let mut site = self.site_under_prefix(caller, bucket, query).await?;
         let scope = site.policy.rules.scope(&caller.principal, Action::List, site.bucket_name());
         if !scope.touches(&query.prefix) {
             site.policy.rules.require(&caller.principal, Action::List, site.on(&query.prefix))?;

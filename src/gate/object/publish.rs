@@ -120,6 +120,7 @@ impl Gate {
         if let Supply::Upload(closing) = supply {
             closing.remember(tx, &entry)?;
         }
+        self.note_waiver(write.caller, write.key, Op::Write { size: Some(object.size) }, &permit);
         Ok(Placed::Done(entry))
     }
 }

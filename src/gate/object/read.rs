@@ -4,7 +4,8 @@ use std::ops::Range;
 
 use crate::gate::{Caller, Gate};
 use crate::model::{Action, Address, ByteStream, Code, Entry, Error, ObjectKey, Part, Result};
-use crate::store::bytes::parts_of;
+use crate::store::backing::Restore;
+use crate::store::bytes::{CONTENT, parts_of};
 
 /// An object that its caller may read.
 pub struct Found {
@@ -14,7 +15,7 @@ pub struct Found {
 
 impl Gate {
     pub async fn find(&self, caller: &Caller, bucket: &str, key: &ObjectKey) -> Result<Found> {
-        let site = self.site(caller, bucket).await?;
+        let site = self.site_at(caller, bucket, &[key]).await?;
         let (rules, address, rows) = (&site.policy.rules, site.address(key), self.store.rows());
         let entry = match rules.require(&caller.principal, Action::Read, site.on(key)) {
             Ok(()) => site.view.get(rows, key).await?,
@@ -29,7 +30,33 @@ impl Gate {
     }
 
     pub async fn read(&self, found: &Found, range: Range<u64>) -> Result<ByteStream> {
-        self.store.read(&found.address, found.entry.object.content, range).await
+        let Found { address, entry } = found;
+        match self.store.read(address, entry.object.content, range).await {
+            Err(error)
+                if matches!(error.code, Code::ObjectAltered | Code::NoSuchKey)
+                    && address.bucket.is_main()
+                    && self.store.policy().await?.rules.is_migrating(&address.key) =>
+            {
+                Err(Code::ServiceUnavailable
+                    .because(format!("{} was just changed in the bucket; try again", address.key)))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// Passes on `request`, the body of a RestoreObject, for the backing object that holds these bytes.
+    pub async fn unarchive(&self, found: &Found, request: bytes::Bytes) -> Result<Restore> {
+        let id = found.entry.object.content;
+        let content = CONTENT.of(id).get(self.store.rows()).await?.ok_or_else(|| no_such_key(&found.address.key))?;
+        // A read tries the object's own key first, so that is the one to bring back.
+        let place = content.places.iter().find(|place| place.is_at(&found.address)).or(content.places.first());
+        let mut outcome = Restore::NotArchived;
+        if let Some(place) = place {
+            for spot in self.store.spots(id, &content, place).await? {
+                outcome = self.store.backing.restore(&spot.piece.path, request.clone()).await?;
+            }
+        }
+        Ok(outcome)
     }
 
     /// Empty unless the object was uploaded in parts.

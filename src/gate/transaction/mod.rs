@@ -88,6 +88,9 @@ impl Gate {
                 .because("a transaction in the past cannot replace anything; drop `at` or `replace`"));
         }
         let replace = folders(&begin.replace)?;
+        if begin.at.is_none() {
+            self.catch_up_for(&caller.principal).await?;
+        }
 
         let mut tx = self.store.begin().await?;
         let (policy, principal) = (tx.policy().await?, caller.principal.clone());

@@ -55,7 +55,7 @@ impl Gate {
         completion: Completion,
         conditions: &Conditions,
     ) -> Result<Entry> {
-        let (site, rows) = (self.site(caller, bucket).await?, self.store.rows());
+        let (site, rows) = (self.site_at(caller, bucket, &[key]).await?, self.store.rows());
         let named: String = completion.parts.iter().map(|part| format!("{} {}\n", part.number, part.etag)).collect();
         let (principal, transaction) = (caller.principal.clone(), caller.transaction_id());
         let request = Request { principal, transaction, address: site.address(key), parts: Hash::of(named.as_bytes()) };

@@ -1,0 +1,247 @@
+//! The access log: every request of a known principal, written to the bucket in batches, outside the ledger.
+//!
+//! A request only adds a record to memory. A batch holds one minute's records at most and is named after that minute,
+//! so a period is read, and old batches are removed, by listing in order.
+
+use std::collections::BTreeMap;
+use std::io::{BufRead as _, BufReader, Write as _};
+use std::time::Duration;
+
+use flate2::read::MultiGzDecoder;
+use flate2::write::GzEncoder;
+use futures::{StreamExt, TryStreamExt, future};
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use super::log::has_any;
+use super::{LogQuery, Visit, bad_cursor};
+use crate::gate::{Caller, Gate, Pace, Page};
+use crate::model::{Action, Code, Error, Metadata, Principal, Result, Time, limits};
+use crate::rules::Resource;
+use crate::store::backing::{Fault, Mode, Target};
+
+const FOLDER: &str = "_lakegate/access/";
+const FIRST_LINE: &str = r#"{"format":1}"#;
+
+const WRITE_EVERY: Duration = Duration::from_secs(15);
+/// A batch is written early once it has this many records.
+const BATCH_RECORDS: usize = 20_000;
+/// While the bucket takes no batch, records past this many are only counted.
+const WAITING_RECORDS: usize = 200_000;
+/// One page reads at most this many batches, however few records pass its filter.
+const BATCHES_PER_PAGE: usize = 500;
+const AT_ONCE: usize = 8;
+
+/// The operation of the record that stands for those that were lost.
+const GAP: &str = "RecordsLost";
+
+#[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
+pub struct AccessRecord {
+    #[schema(value_type = String)]
+    pub time: Time,
+    pub principal: Principal,
+    pub access_key: String,
+    pub address: String,
+    /// The operation, such as `GetObject`. The source of a copy counts as one.
+    pub action: String,
+    pub bucket: String,
+    /// The object's key, or a listing's prefix.
+    pub key: String,
+    /// `OK`, or the error's code.
+    pub outcome: String,
+}
+
+impl AccessRecord {
+    pub(super) fn of(visit: &Visit, time: Time) -> Self {
+        let clipped = |text: &str| text[..text.floor_char_boundary(limits::KEY_BYTES)].to_owned();
+        Self {
+            time,
+            principal: visit.principal.clone(),
+            access_key: visit.access_key.to_owned(),
+            address: visit.address.to_string(),
+            action: visit.operation.to_owned(),
+            bucket: clipped(visit.bucket),
+            key: clipped(visit.key),
+            outcome: visit.error.map_or("OK", |error| error.code.name()).to_owned(),
+        }
+    }
+
+    fn is_read(&self) -> bool {
+        ["GetObject", "HeadObject", "ListObject"].iter().any(|family| self.action.starts_with(family))
+    }
+}
+
+#[derive(Default)]
+pub struct AccessLog {
+    waiting: Mutex<Waiting>,
+    /// Held while batches are written, so that a reader can wait for them.
+    writing: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Waiting {
+    records: Vec<AccessRecord>,
+    lost: u64,
+}
+
+impl AccessLog {
+    pub(super) fn push(&self, record: AccessRecord) {
+        let mut waiting = self.waiting.lock();
+        if waiting.records.len() < WAITING_RECORDS { waiting.records.push(record) } else { waiting.lost += 1 }
+    }
+}
+
+/// Where the batches of the minute that holds `time` begin.
+fn minute_of(time: Time) -> String {
+    format!("{FOLDER}{}", time.strftime("%Y-%m-%d/%H%M"))
+}
+
+impl Gate {
+    pub(in crate::gate) fn start_access_log(&self) {
+        self.repeat("access log", Pace::Everywhere(Duration::from_millis(250)), |gate| async move {
+            let is_due = |waiting: &Waiting| {
+                let is_old = |first: &AccessRecord| first.time + WRITE_EVERY <= gate.store.now();
+                waiting.records.len() >= BATCH_RECORDS || waiting.records.first().is_some_and(is_old)
+            };
+            let is_due = is_due(&gate.access.waiting.lock());
+            if is_due { gate.write_access_log().await.map(|()| false) } else { Ok(false) }
+        });
+        self.repeat("access log expiry", Pace::LeaderPass(Duration::from_mins(10)), |gate| async move {
+            gate.expire_access_log().await.map(|()| false)
+        });
+    }
+
+    /// Writes all that has been observed so far. Records leave memory only once they are in the bucket.
+    pub(in crate::gate) async fn write_access_log(&self) -> Result<()> {
+        let _alone = self.access.writing.lock().await;
+        let mut left = self.close_gap();
+        while left > 0 {
+            let batch: Vec<_> = {
+                let records = &self.access.waiting.lock().records;
+                let minute = |record: &AccessRecord| record.time.as_second().div_euclid(60);
+                let batch = records.iter().take(left.min(BATCH_RECORDS));
+                batch.take_while(|record| minute(record) == minute(&records[0])).cloned().collect()
+            };
+            let (count, first) = (batch.len(), batch[0].time);
+            let last_uses: BTreeMap<_, _> = batch.iter().map(|it| (it.access_key.clone(), it.time)).collect();
+            self.note_key_uses(last_uses).await?;
+            // The id sorts by the first record's time, which keeps batches in order.
+            let path = format!("{}-{}.jsonl.gz", minute_of(first), crate::model::Id::new(first));
+            let body = tokio::task::spawn_blocking(move || encode(&batch)).await?.map_err(damaged)?;
+            self.store
+                .backing
+                .put(Target { path: &path, mode: &Mode::Any, metadata: &Metadata::new() }, body.into())
+                .await?;
+            self.access.waiting.lock().records.drain(..count);
+            left -= count;
+        }
+        Ok(())
+    }
+
+    /// Puts the count of lost records on the record, and gives how many records wait.
+    fn close_gap(&self) -> usize {
+        let mut waiting = self.access.waiting.lock();
+        if waiting.lost > 0 && waiting.records.len() <= WAITING_RECORDS {
+            let (time, outcome) = (self.store.now(), format!("{} records lost", std::mem::take(&mut waiting.lost)));
+            tracing::warn!(outcome, "the access log fell too far behind");
+            let (access_key, address, bucket, key) = Default::default();
+            let (principal, action) = (Principal::gateway(), GAP.to_owned());
+            waiting.records.push(AccessRecord { time, principal, access_key, address, action, bucket, key, outcome });
+        }
+        waiting.records.len()
+    }
+
+    /// Removes the batches that are older than the rules keep them.
+    pub(in crate::gate) async fn expire_access_log(&self) -> Result<()> {
+        let Some(keep) = self.store.policy().await?.rules.access_log_keep() else { return Ok(()) };
+        let kept_from = minute_of(self.store.now().checked_sub(keep).unwrap_or(Time::UNIX_EPOCH));
+        let batches = self.store.backing.list(FOLDER, None);
+        let expired = batches.try_take_while(|batch| future::ready(Ok(batch.path < kept_from)));
+        let remove = |batch: crate::store::backing::Listed| async move { self.store.backing.delete(&batch.path).await };
+        Ok(expired.try_for_each_concurrent(AT_ONCE, remove).await?)
+    }
+
+    /// Reads and listings, oldest first, or the requests of the query's `action`, which may be `all`. Everybody sees
+    /// their own; admins and auditors see those within their grant. A gap in the log shows in every answer.
+    pub async fn reads(&self, caller: &Caller, query: &LogQuery) -> Result<Page<AccessRecord>> {
+        caller.require_own_key()?;
+        if query.newest_first == Some(true) {
+            return Err(Code::InvalidArgument.because("the access log is read oldest first; narrow it with `from`"));
+        }
+        let (start, mut skip) = match query.after.as_deref() {
+            Some(after) => {
+                let (batch, skip) = after.split_once('+').ok_or_else(bad_cursor)?;
+                (Some(format!("{FOLDER}{batch}")), skip.parse().map_err(|_| bad_cursor())?)
+            }
+            None => self.write_access_log().await.map(|()| (query.from.map(minute_of), 0))?,
+        };
+        let rules = &self.store.policy().await?.rules;
+        let oversees = caller.require_oversight(rules).is_ok();
+        let action = query.action.clone().filter(|action| !action.eq_ignore_ascii_case("all"));
+        let filter = LogQuery { action, ..query.clone() };
+        let is_wanted = |record: &AccessRecord| {
+            let on = Resource { bucket: self.further_bucket(&record.bucket), key: &record.key };
+            let may_see = oversees
+                || record.principal == caller.principal
+                || has_any(rules, &caller.principal, &[Action::Audit, Action::Admin], on);
+            let is_asked = query.action.is_some() || record.is_read();
+            record.action == GAP
+                || (may_see && is_asked && filter.matches(record.time, &record.principal, &record.action, Some(on)))
+        };
+
+        let end = query.to.map(|to| format!("{}~", minute_of(to)));
+        let paths = self.store.backing.list(FOLDER, start.as_deref()).map_ok(|batch| batch.path).map_err(Error::from);
+        let paths = paths.try_take_while(move |path| future::ready(Ok(end.as_ref().is_none_or(|end| path < end))));
+        let fetch = |path: String| async move { self.fetch_batch(&path).await.map(|records| (path, records)) };
+        let mut batches = paths.map_ok(fetch).try_buffered(AT_ONCE).boxed();
+        let (mut items, mut count) = (Vec::new(), 0);
+        while let Some((path, records)) = batches.try_next().await? {
+            count += 1;
+            for (index, record) in records.into_iter().enumerate().skip(std::mem::take(&mut skip)) {
+                if items.len() == query.page_size() || count > BATCHES_PER_PAGE {
+                    // A listing that starts after a batch's name less its ending starts with that batch.
+                    let batch = path[FOLDER.len()..].trim_end_matches(".jsonl.gz");
+                    return Ok(Page { items, next: Some(format!("{batch}+{index}")) });
+                }
+                items.extend(is_wanted(&record).then_some(record));
+            }
+        }
+        Ok(Page { items, next: None })
+    }
+
+    async fn fetch_batch(&self, path: &str) -> Result<Vec<AccessRecord>> {
+        let body = match self.store.backing.read(path, None, None).await {
+            // It expired after it was listed.
+            Err(Fault::Missing) => return Ok(Vec::new()),
+            read => read?.1,
+        };
+        let bytes = body.try_collect::<Vec<_>>().await?.concat();
+        tokio::task::spawn_blocking(move || decode(&bytes)).await?.map_err(|cause| {
+            let message = format!("{path} is damaged or needs a newer lakegate; read around it with `from` and `to`");
+            Code::InternalError.because(message).caused_by(cause)
+        })
+    }
+}
+
+fn encode(records: &[AccessRecord]) -> std::io::Result<Vec<u8>> {
+    let mut text = format!("{FIRST_LINE}\n").into_bytes();
+    for record in records {
+        serde_json::to_writer(&mut text, record)?;
+        text.push(b'\n');
+    }
+    let mut packed = GzEncoder::new(Vec::new(), flate2::Compression::fast());
+    packed.write_all(&text)?;
+    packed.finish()
+}
+
+fn decode(bytes: &[u8]) -> std::io::Result<Vec<AccessRecord>> {
+    let mut lines = BufReader::new(MultiGzDecoder::new(bytes)).lines();
+    if lines.next().transpose()?.as_deref() != Some(FIRST_LINE) {
+        return Err(std::io::Error::other("the first line names no known format"));
+    }
+    lines.map(|line| Ok(serde_json::from_str(&line?)?)).collect()
+}
+
+fn damaged(cause: std::io::Error) -> Error {
+    Code::InternalError.because("a batch of the access log could not be encoded").caused_by(cause)
+}

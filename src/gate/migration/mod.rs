@@ -1,0 +1,174 @@
+//! Moving a live lake behind the gateway. Under a migrating prefix the bucket is still the authority, so the catalog
+//! catches up with it before a request is answered. Everywhere else a change made directly is never taken in.
+
+mod adopt;
+mod hash;
+
+use std::time::Duration;
+
+use futures::{StreamExt, TryStreamExt, stream};
+
+pub use self::adopt::{Adopted, OffLayout};
+pub use self::hash::{HashQuery, Hashed};
+use super::object::rolled_up;
+use super::site::Site;
+use super::{Caller, Gate, ListQuery};
+use crate::model::{Action, Error, ObjectKey, Origin, Principal, Result};
+use crate::rules::{Kind, Resource, Rules};
+use crate::store::Commit;
+use crate::store::bytes::{Difference, Span};
+use crate::store::catalog::RETIRED;
+
+/// How often a look is repeated when another request records the same key first, perhaps from an earlier look.
+const LOOKS: usize = 8;
+const LOOKS_AT_ONCE: usize = 16;
+
+type Matters<'a> = &'a (dyn Fn(&str, bool) -> bool + Sync);
+
+/// Direct jobs' temporary files come and go, and must not reach a reader.
+fn is_followed(rules: &Rules, key: &str, known: bool) -> bool {
+    rules.is_migrating(key) && (known || rules.kind(Resource::main(key)) != Kind::Scratch)
+}
+
+impl Site {
+    fn follows_bucket(&self) -> bool {
+        self.is_live && self.view.bucket.is_main()
+    }
+}
+
+impl Gate {
+    /// The site, once the catalog agrees with the bucket at those of `keys` that are migrating.
+    pub(super) async fn site_at(&self, caller: &Caller, bucket: &str, keys: &[&ObjectKey]) -> Result<Site> {
+        let site = self.site(caller, bucket).await?;
+        let rules = &site.policy.rules;
+        let is_granted = |key: &str| {
+            let actions = [Action::Read, Action::Write, Action::Delete];
+            actions.into_iter().any(|action| rules.allows(&caller.principal, action, Resource::main(key)))
+        };
+        let migrating = keys.iter().filter(|key| is_followed(rules, key, false) && is_granted(key));
+        let migrating: Vec<_> = migrating.map(|key| (*key).clone()).collect();
+        if migrating.is_empty() || !site.follows_bucket() {
+            return Ok(site);
+        }
+        for _ in 0..LOOKS {
+            let looks = stream::iter(migrating.clone()).map(|key| async move { self.store.survey_key(&key).await });
+            let differences: Vec<_> = looks.buffer_unordered(LOOKS_AT_ONCE).try_collect().await?;
+            // A key named twice must not be changed twice.
+            let mut differences: Vec<_> = differences.into_iter().flatten().collect();
+            differences.sort_by(|a, b| a.address.cmp(&b.address));
+            differences.dedup_by(|a, b| a.address == b.address);
+            if self.record_outside(&differences).await? {
+                break;
+            }
+        }
+        self.site(caller, bucket).await
+    }
+
+    /// The site, once the catalog agrees with the bucket in all that this listing could show. Later pages are read at
+    /// the first one's version, so the first answers for them all.
+    pub(super) async fn site_under_prefix(&self, caller: &Caller, bucket: &str, query: &ListQuery) -> Result<Site> {
+        let site = self.site(caller, bucket).await?;
+        let rules = &site.policy.rules;
+        let mut prefixes = rules.migrating_under(&query.prefix);
+        prefixes.retain(|prefix| rules.allows_below(&caller.principal, Action::List, Resource::main(prefix)));
+        if prefixes.is_empty() || query.version.is_some() || !site.follows_bucket() {
+            return Ok(site);
+        }
+        // One file that the caller can see is enough to show its folder.
+        let shown_folder = |key: &str| {
+            let is_shown =
+                is_followed(rules, key, false) && rules.allows(&caller.principal, Action::List, Resource::main(key));
+            rolled_up(key, &query.prefix, query.delimiter.as_deref()).filter(|_| is_shown).map(str::to_owned)
+        };
+        for prefix in prefixes {
+            let mut left = Some(Span { after: query.after.clone(), ..Span::under(&prefix) });
+            while let Some(span) = left {
+                left = self.catch_up_page(&span, &|key, known| is_followed(rules, key, known)).await?;
+                if let Some(rest) = &mut left
+                    && let Some(last) = rest.after.clone().and_then(|last| ObjectKey::new(last).ok())
+                    && let Some(folder) = shown_folder(&last)
+                    && crate::store::catalog::LIVE.at(&site.address(&last)).exists(self.store.rows()).await?
+                {
+                    rest.skip(&folder);
+                }
+            }
+        }
+        self.site(caller, bucket).await
+    }
+
+    /// Catches up with all that `who` could read, for a view that will not move afterwards.
+    pub(super) async fn catch_up_for(&self, who: &Principal) -> Result<()> {
+        let rules = &self.store.policy().await?.rules;
+        for prefix in rules.migrating_under("") {
+            let actions = [Action::List, Action::Read, Action::Write, Action::Maintain];
+            if actions.into_iter().any(|action| rules.allows_below(who, action, Resource::main(&prefix))) {
+                self.catch_up(&prefix, &|key, known| is_followed(rules, key, known)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Reconciles, a last time, whatever `next` takes off the list. Leftover temporary files are taken too, since
+    /// from then on each would be a finding.
+    pub(super) async fn cut_over(&self, next: &Rules) -> Result<()> {
+        let rules = &self.store.policy().await?.rules;
+        for prefix in rules.migrating_under("") {
+            if !next.is_migrating(&prefix) || next.zones().iter().any(|zone| zone.prefix.starts_with(&prefix)) {
+                self.catch_up(&prefix, &|key, _| rules.is_migrating(key) && !next.is_migrating(key)).await?;
+            }
+        }
+        Ok(())
+    }
+
+    /// `cut_over` before the background jobs have started, and so doing for them what cannot wait.
+    pub(super) async fn cut_over_at_start(&self, next: &Rules) -> Result<()> {
+        let upkeep = async {
+            loop {
+                tokio::time::sleep(Duration::from_secs(1)).await;
+                self.store.heartbeat().await?;
+                self.store.renew_ownership().await?;
+                while self.store.ship_once().await? {}
+            }
+        };
+        futures::future::select(Box::pin(self.cut_over(next)), Box::pin(upkeep)).await.factor_first().0
+    }
+
+    async fn catch_up(&self, prefix: &str, matters: Matters<'_>) -> Result<()> {
+        let mut left = Some(Span::under(prefix));
+        while let Some(span) = left {
+            left = self.catch_up_page(&span, matters).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives what is left of the span.
+    async fn catch_up_page(&self, span: &Span, matters: Matters<'_>) -> Result<Option<Span>> {
+        let mut looks = 1;
+        loop {
+            let survey = self.store.survey(span, matters).await?;
+            if self.record_outside(&survey.differences).await? || looks == LOOKS {
+                return Ok(survey.rest);
+            }
+            looks += 1;
+        }
+    }
+
+    /// Records the differences as outside changes, and says whether none needs another look. A change to a held file
+    /// or an erased key is left for the audit to find.
+    async fn record_outside(&self, differences: &[Difference]) -> Result<bool> {
+        if differences.is_empty() {
+            return Ok(true);
+        }
+        let mut tx = self.store.begin().await?;
+        let (policy, mut commit, mut settled) = (tx.policy().await?, Commit::by(Principal::outside()), true);
+        for difference in differences {
+            let address = &difference.address;
+            let is_held = difference.recorded.is_some() && policy.hold_on(address).is_some();
+            if policy.rules.is_migrating(&address.key) && !is_held && !RETIRED.at(address).exists(&tx).await? {
+                settled &= tx.take_in(&mut commit, difference, Origin::Outside).await?;
+            }
+        }
+        tx.commit(commit).await?;
+        tx.conclude(Ok::<_, Error>(settled)).await
+    }
+}
