@@ -203,8 +203,15 @@ impl Rules {
                     || folder_name()
             }
         };
-        let action = if op == Op::Delete { Action::Delete } else { Action::Write };
-        if granted { Ok(route) } else { Err(denied(who, action, on)) }
+        match op {
+            _ if granted => Ok(route),
+            // Asking an admin for the grant would be in vain.
+            Op::Delete if on.bucket.is_none() && self.is_protected(on.key) => Err(Code::AccessDenied.because(format!(
+                "{who} does not have the delete action on {on}, and its zone is immutable. {UNDELETABLE}"
+            ))),
+            Op::Delete => Err(denied(who, Action::Delete, on)),
+            Op::Write { .. } => Err(denied(who, Action::Write, on)),
+        }
     }
 
     fn require_open_partition(&self, attempt: &Attempt, class: Class) -> Result<()> {

@@ -42,6 +42,14 @@ fn a_raw_file_is_unchangeable_even_for_root() {
 }
 
 #[test]
+fn an_ungranted_delete_of_raw_says_to_append_whether_or_not_the_file_exists() {
+    let (rules, file) = (lake(), entry("ingest", 10));
+    let absent = refusal(fresh(&rules, "ingest", Op::Delete, FILE), Code::AccessDenied);
+    assert_eq!(refusal(attempt(&rules, "ingest", Op::Delete, FILE, &holding(&file)), Code::AccessDenied), absent);
+    assert_says(&absent, &["ingest", "delete", "immutable", "Append"]);
+}
+
+#[test]
 fn the_grant_comes_first_and_the_clients_condition_before_immutability() {
     let (rules, file) = (lake(), entry("ingest", 10));
     let absent = refusal(fresh(&rules, "etl", put(1), FILE), Code::AccessDenied);
