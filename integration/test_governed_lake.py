@@ -118,6 +118,7 @@ def test_spark_overwrite_of_raw_is_refused_even_for_root_and_changes_nothing(lak
     for key, code in [(ingest, "AccessDenied"), (lake.root, "ImmutableObject")]:
         shown = failure_of(save_charges, spark, key, CHARGE_COUNT, mode="overwrite")
         lake.assert_shows_refusal(shown, code)
+        assert "Append instead of overwriting" in shown
         assert lake.root.s3.list_objects_v2(Bucket="lake")["Contents"] == before
 
 

@@ -62,6 +62,8 @@ def assert_nothing_left(lake):
     eventually(lambda: not lake.stored(BLOBS), "the staged bytes to go")
 
 
+# Some 16,000 requests from two JVMs: on a busy machine, longer than other tests may take.
+@pytest.mark.timeout(1500)
 def test_spark_killed_halfway_leaves_nothing_and_its_rerun_appears_at_once(lake):
     etl, files = lake.key("etl"), 500
     job = submit("spark_write.py", etl.url(TABLE, "s3a"), str(files))

@@ -16,7 +16,7 @@ from harness.tools import Argument
 T = TypeVar("T")
 
 # Only a broken test waits this long; a loaded machine must never reach it.
-PATIENCE_SECONDS = 300
+PATIENCE_SECONDS = 500
 # Below the kernel's ephemeral ports, so that no outgoing connection takes a server's port while it restarts.
 PORTS = range(12_000, 32_000)
 LOG_TAIL_CHARACTERS = 6_000

@@ -110,10 +110,10 @@ def test_every_other_sub_resource_in_the_sdk_is_501_and_changes_nothing(bucket, 
     for name in model.operation_names:
         http = model.operation_model(name).http
         path, _, query = http["requestUri"].partition("?")
-        if query and ("Key" in path) == bool(target) and query not in supported:
-            if http["method"] != "GET" or query not in readable:
-                assert bucket.request(http["method"], f"{target}?{query}").outcome == (501, "NotImplemented"), name
-                asked += 1
+        served = query in supported or (http["method"] == "GET" and query in readable)
+        if query and ("Key" in path) == bool(target) and not served:
+            assert bucket.request(http["method"], f"{target}?{query}").outcome == (501, "NotImplemented"), name
+            asked += 1
     assert asked > 10
     assert bucket.keys() == (["k"] if target else [])
     assert not target or bucket.get("k") == b"content"
