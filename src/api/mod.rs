@@ -3,6 +3,7 @@
 //! Whatever `resources` lists is behind the signature check and in the OpenAPI description.
 
 mod auth;
+pub mod datasets;
 mod error;
 mod extract;
 mod history;
@@ -35,6 +36,7 @@ type Routes = OpenApiRouter<Gate>;
 
 fn resources() -> Routes {
     Routes::new()
+        .merge(datasets::routes())
         .merge(history::routes())
         .merge(keys::routes())
         .merge(log::routes())

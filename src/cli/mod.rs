@@ -4,6 +4,7 @@
 mod adopt;
 mod catalog;
 mod client;
+mod dataset;
 mod demo;
 mod history;
 mod key;
@@ -59,6 +60,8 @@ enum Command {
     Diff(history::Diff),
     Restore(history::Restore),
     #[command(subcommand)]
+    Dataset(dataset::Dataset),
+    #[command(subcommand)]
     Catalog(catalog::Catalog),
     /// Print the completion script for a shell
     #[command(after_help = "Example:\n  lakegate completions bash > /etc/bash_completion.d/lakegate")]
@@ -84,6 +87,7 @@ impl Command {
             Self::Tag(command) => command.run(cx).await,
             Self::Diff(command) => command.run(cx).await,
             Self::Restore(command) => command.run(cx).await,
+            Self::Dataset(command) => command.run(cx).await,
             Self::Catalog(command) => command.run(cx).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

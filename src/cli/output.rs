@@ -118,6 +118,12 @@ pub fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String
     columns(filled.map(|(label, value)| vec![label.to_owned(), value]), &mut Vec::new())
 }
 
+/// A table within a longer text. Without rows it is empty.
+pub fn table(header: &[&str], rows: Vec<Vec<String>>) -> String {
+    let header = (!rows.is_empty()).then(|| header.iter().map(ToString::to_string).collect());
+    header.map(|header| columns(std::iter::once(header).chain(rows), &mut Vec::new())).unwrap_or_default()
+}
+
 /// A time to the second.
 pub fn time(time: Time) -> String {
     format!("{time:.0}")

@@ -1,1 +1,31 @@
-//! The dataset layer.
+//! What the lake's files say as tables: names, schemas, statistics, pruning, health and definitions.
+//!
+//! Everything here is a function of keys and bytes: no catalog, no clock, no `async`. A statistic may be missing or
+//! loose, but never excludes a value that the file holds.
+
+mod ddl;
+mod evolution;
+mod health;
+pub mod limits;
+mod partition;
+mod place;
+mod predicate;
+mod profile;
+mod prune;
+pub mod read;
+mod schema;
+mod tally;
+mod value;
+
+pub use ddl::{Definition, SqlEngine};
+pub use evolution::{ColumnChange, ColumnChangeKind};
+pub use health::{Checkup, Health, PartitionSize, is_stale};
+pub use partition::{PartitionColumns, partition_date, partition_values};
+pub use place::{Place, check_name, is_external};
+pub use predicate::Predicate;
+pub use profile::{Profile, Reading};
+pub use schema::{Field, Schema, Type, same_name};
+pub use tally::{Column, FileFacts, Tally, small_below};
+
+#[cfg(test)]
+mod tests;

@@ -5,6 +5,7 @@ mod admin;
 mod background;
 mod bucket;
 mod caller;
+pub mod datasets;
 mod expiry;
 mod history;
 mod migration;

@@ -181,6 +181,8 @@ impl Tx {
                 HOLDS.of(id).put(self, &Hold { id, prefix, reason, principal, created: time })
             }
             Change::HoldRelease { id } => HOLDS.of(id).remove(self),
+            Change::DatasetSet { dataset, facts } => self.set_facts(&dataset, facts),
+            Change::Lineage(edge) => self.set_edge(&edge),
         }
     }
 

@@ -8,6 +8,7 @@ pub mod bytes;
 pub mod catalog;
 mod collect;
 mod commit;
+pub mod datasets;
 pub mod kv;
 pub mod ledger;
 mod node;
@@ -45,6 +46,7 @@ pub struct Shared {
     tenure: Mutex<Tenure>,
     shipping: tokio::sync::Mutex<()>,
     changed: watch::Sender<()>,
+    pub follower: datasets::Follower,
     pub flushes: Flushes,
 }
 
@@ -79,6 +81,7 @@ impl Store {
             tenure: Mutex::default(),
             shipping: tokio::sync::Mutex::default(),
             changed: watch::Sender::new(()),
+            follower: datasets::Follower::default(),
             flushes: Flushes::default(),
         }))
     }

@@ -4,6 +4,7 @@ mod support;
 
 mod api;
 mod cli;
+mod datasets;
 mod demo;
 mod grants;
 mod history;

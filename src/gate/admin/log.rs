@@ -137,6 +137,13 @@ impl LogLine {
                 Self { bucket: bucket_name(bucket), ..line("bucket_tags", serde_json::to_string(&tags).ok()) }
             }
             Change::HoldAdd { id, prefix, reason } => line("hold_add", Some(format!("{id} on {prefix:?}: {reason}"))),
+            Change::DatasetSet { dataset, facts } => {
+                line("dataset_set", Some(format!("{dataset}: {}", serde_json::json!(facts.unwrap_or_default()))))
+            }
+            Change::Lineage(edge) => {
+                let action = if edge.declared || edge.observed { "lineage" } else { "lineage_remove" };
+                line(action, Some(format!("{} from {}", edge.dataset, edge.upstream)))
+            }
             Change::HoldRelease { id } => line("hold_release", Some(id.to_string())),
         })
     }

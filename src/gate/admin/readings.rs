@@ -26,6 +26,7 @@ impl Gate {
         let age =
             |since: Option<Time>| since.map_or(0.0, |it| self.store.now().duration_since(it).as_secs_f64().max(0.0));
         let (head, backlog) = (self.store.head().await?, self.store.backlog().await?);
+        let (uncounted, uncounted_since, pending) = self.store.statistics_backlog().await?;
         let flushes = &self.store.flushes;
         Ok(vec![
             level("version", "The lake's current version", head.version.0 as f64),
@@ -42,6 +43,9 @@ impl Gate {
                 "Age of the oldest unsettled commit",
                 age(self.store.unsettled_since().await?),
             ),
+            level("statistics_uncounted", "Versions not yet in the catalog of datasets", uncounted as f64),
+            level("statistics_lag_seconds", "Age of the oldest uncounted version", age(uncounted_since)),
+            level("statistics_pending", "Long or unreachable files that wait to be read", pending as f64),
             total("commit_batches", "Durable writes to the catalog", flushes.batches.load(Ordering::Relaxed)),
             total("commit_batch_members", "Changes that shared those writes", flushes.members.load(Ordering::Relaxed)),
             total("commit_batch_microseconds", "Time spent in those writes", flushes.micros.load(Ordering::Relaxed)),

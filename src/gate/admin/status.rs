@@ -35,6 +35,7 @@ impl Gate {
             self.store_refusals().await?;
             self.write_access_log().await?;
         }
+        let _hurry = wait.then(|| self.store.follower.hurry());
         let mut idle = self.has_caught_up(asked_at).await?;
         while wait && !idle && tokio::time::Instant::now() < deadline {
             tokio::time::sleep(LOOK_EVERY).await;
@@ -55,6 +56,7 @@ impl Gate {
     /// Each step can make work for the later ones, so they are asked in that order.
     async fn has_caught_up(&self, version: Version) -> Result<bool> {
         Ok(self.store.head().await?.shipped >= version
+            && self.store.datasets_are_current(version).await?
             && self.is_drained().await?
             && self.store.is_swept_through(version).await?
             && self.store.is_settled_through(version).await?

@@ -1,5 +1,6 @@
 //! Gathers the facts about one key and puts a write to the rules. Every write and delete passes through here.
 
+use crate::gate::datasets::guards_schema;
 use crate::gate::site::Site;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, Conditions, Entry, ObjectKey, Result, Version};
@@ -23,6 +24,8 @@ pub struct Judged {
     pub visible: Option<Entry>,
     /// What everyone else sees there.
     pub committed: Option<Entry>,
+    /// Whether the file's schema has to pass a check before it may show.
+    pub guarded: bool,
 }
 
 impl Judged {
@@ -59,7 +62,8 @@ impl Gate {
             now: self.store.now(),
         };
         let verdict = admit(source, &site.policy, &address, &attempt, visible.as_ref(), committed.as_ref()).await?;
-        Ok(Judged { verdict, address, visible, committed })
+        let guarded = guards_schema(&site.policy.rules, &address);
+        Ok(Judged { verdict, address, visible, committed, guarded })
     }
 
     /// Judges a write before its body is read.

@@ -1,11 +1,13 @@
 //! The last step of every write: ask the rules again on current facts, then commit or lay over.
 
 use super::{Judged, Write};
+use crate::gate::datasets::{Vetted, guards_schema};
 use crate::gate::upload::Closing;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, Code, Entry, Error, Object, Result, Version, limits};
 use crate::rules::{Op, Permit, Route, Verdict};
 use crate::store::Tx;
+use crate::store::backing::Piece;
 use crate::store::bytes::Staged;
 use crate::store::catalog::{Layer, Overlay};
 
@@ -18,6 +20,17 @@ pub enum Supply<'a> {
     Upload(&'a Closing),
 }
 
+impl Supply<'_> {
+    /// Where the bytes lie, unless they are content already.
+    fn pieces(self) -> Option<Vec<Piece>> {
+        match self {
+            Self::Staged(staged) => Some(staged.pieces()),
+            Self::Shared => None,
+            Self::Upload(closing) => Some(closing.pieces()),
+        }
+    }
+}
+
 enum Placed {
     Done(Entry),
     /// The key is taken for good, so this stands only if its bytes are the same.
@@ -26,10 +39,15 @@ enum Placed {
 
 impl Gate {
     pub(in crate::gate) async fn publish(&self, write: Write<'_>, object: Object, supply: Supply<'_>) -> Result<Entry> {
-        let address = self.site(write.caller, write.bucket).await?.address(write.key);
+        let site = self.site(write.caller, write.bucket).await?;
+        let address = site.address(write.key);
+        let vetted = match write.caller.transaction.is_none() && guards_schema(&site.policy.rules, &address) {
+            true => self.vet_file(write.key, &object, supply.pieces()).await?,
+            false => Vetted::default(),
+        };
         let staged = if let Supply::Staged(staged) = supply { Some(staged) } else { None };
         let mut tx = self.store.begin_at(&address, staged).await?;
-        let placed = self.place(&mut tx, write, &address, &object, supply).await;
+        let placed = self.place(&mut tx, write, &address, &object, supply, &vetted).await;
         let (refusal, existing) = match tx.conclude(placed).await? {
             Placed::Done(entry) => return Ok(entry),
             Placed::IfRepeat(refusal, existing) => (refusal, existing),
@@ -74,6 +92,7 @@ impl Gate {
         address: &Address,
         object: &Object,
         supply: Supply<'_>,
+        vetted: &Vetted,
     ) -> Result<Placed> {
         let site = self.site_in(tx, write.caller, write.bucket).await?;
         if let Supply::Upload(closing) = supply
@@ -107,6 +126,8 @@ impl Gate {
         match overlay {
             Some(overlay) => lay(tx, &permit, &overlay, address, Layer::Put(Box::new(entry.clone()))).await?,
             None => {
+                vetted.require(&site.policy.rules, address, object)?;
+                vetted.admit(tx).await?;
                 let mut commit = write.caller.commit();
                 commit.put(&permit, address.clone(), object.clone(), stored);
                 entry.version = tx.commit(commit).await?;

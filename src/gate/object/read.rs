@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use crate::gate::{Caller, Gate};
-use crate::model::{Action, Address, ByteStream, Code, Entry, Error, ObjectKey, Part, Result};
+use crate::model::{Action, Address, ByteStream, Code, Entry, Error, Id, ObjectKey, Part, Result};
 use crate::store::backing::Restore;
 use crate::store::bytes::{CONTENT, parts_of};
 
@@ -11,6 +11,8 @@ use crate::store::bytes::{CONTENT, parts_of};
 pub struct Found {
     pub entry: Entry,
     pub(in crate::gate) address: Address,
+    /// The transaction that it was found in.
+    pub(in crate::gate) transaction: Option<Id>,
 }
 
 impl Gate {
@@ -26,11 +28,14 @@ impl Gate {
             },
             Err(denied) => return Err(denied),
         };
-        entry.map(|entry| Found { entry, address }).ok_or_else(|| no_such_key(key))
+        entry
+            .map(|entry| Found { entry, address, transaction: caller.transaction_id() })
+            .ok_or_else(|| no_such_key(key))
     }
 
     pub async fn read(&self, found: &Found, range: Range<u64>) -> Result<ByteStream> {
-        let Found { address, entry } = found;
+        self.note_read(found).await?;
+        let Found { address, entry, .. } = found;
         match self.store.read(address, entry.object.content, range).await {
             Err(error)
                 if matches!(error.code, Code::ObjectAltered | Code::NoSuchKey)

@@ -29,9 +29,9 @@ impl Gate {
         payload: Payload,
     ) -> Result<Entry> {
         let write = Write { caller, bucket, key, conditions };
-        let Judged { verdict, address, committed, .. } = self.judge_early(write, Some(payload.size)).await?;
+        let Judged { verdict, address, committed, guarded, .. } = self.judge_early(write, Some(payload.size)).await?;
         let staged = match verdict {
-            Verdict::Permit(permit) if permit.route() == Route::Lake && caller.transaction.is_none() => {
+            Verdict::Permit(permit) if permit.route() == Route::Lake && caller.transaction.is_none() && !guarded => {
                 self.store.stage_at(&permit, &address, payload, &metadata).await?
             }
             Verdict::Permit(permit) => {
@@ -58,6 +58,7 @@ impl Gate {
         algorithm: Option<Algorithm>,
         conditions: &Conditions,
     ) -> Result<Entry> {
+        self.note_read(from).await?;
         let source = &from.entry.object;
         let kept = source.checksum.as_ref().map(|checksum| checksum.algorithm);
         // At AWS a copy has one part, hence a new ETag. Staged files are spared that, so a rename costs nothing.

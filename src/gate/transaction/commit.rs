@@ -5,7 +5,9 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 
 use super::{State, Transaction};
+use crate::dataset::Place;
 use crate::gate::caller::transaction_key;
+use crate::gate::datasets::{Vetted, observe_lineage};
 use crate::gate::object::admit;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, BucketId, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits};
@@ -30,11 +32,17 @@ type Plan = BTreeMap<Address, Option<Object>>;
 impl Gate {
     /// A refusal or a conflict publishes nothing, and leaves the transaction open.
     pub async fn commit(&self, caller: &Caller, id: Id) -> Result<Committed> {
+        let (rules, mut vetted) = (&self.store.policy().await?.rules, Vetted::default());
+        if rules.zones().iter().any(|zone| zone.schema_compatible)
+            && super::owned(self.store.rows(), rules, caller, id).await?.state == State::Open
+        {
+            vetted = self.vet_transaction(rules, id).await?;
+        }
         let (mut tx, transaction) = self.begin_with(caller, id).await?;
         let outcome = match transaction.result.clone() {
             Some(first) => Ok(first),
             None => match self.require_live_key(&tx, id).await {
-                Ok(()) => publish(&mut tx, caller, transaction).await,
+                Ok(()) => publish(&mut tx, caller, transaction, &vetted).await,
                 Err(closed) => Err(closed),
             },
         };
@@ -52,7 +60,7 @@ impl Gate {
     }
 }
 
-async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction) -> Result<Committed> {
+async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction, vetted: &Vetted) -> Result<Committed> {
     let (policy, overlay) = (tx.policy().await?, Overlay::Changes(transaction.id));
     let mut plan = staged(tx, &overlay).await?;
     let staged: Vec<_> = plan.keys().cloned().collect();
@@ -66,6 +74,7 @@ async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction) -> 
     commit.principal = transaction.principal.clone();
     (commit.transaction, commit.message) = (Some(transaction.id), transaction.message.clone());
     let mut result = Committed { version: Version(0), written: 0, deleted: 0 };
+    let mut datasets = std::collections::BTreeSet::new();
     for (address, object) in plan {
         let committed = LIVE.at(&address).get(tx).await?;
         let op = object.as_ref().map_or(Op::Delete, |object| Op::Write { size: Some(object.size) });
@@ -75,6 +84,10 @@ async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction) -> 
         let permit = permit(tx, &policy, &transaction.principal, &address, op, committed.as_ref()).await?;
         match object {
             Some(object) => {
+                vetted.require(&policy.rules, &address, &object)?;
+                datasets.extend(
+                    Place::of(&address.key).filter(|_| address.bucket.is_main()).map(|it| it.dataset.to_owned()),
+                );
                 result.written += 1;
                 transaction.bytes += object.size;
                 commit.put(&permit, address, object, None);
@@ -86,6 +99,8 @@ async fn publish(tx: &mut Tx, caller: &Caller, mut transaction: Transaction) -> 
         }
         tokio::task::coop::consume_budget().await;
     }
+    vetted.admit(tx).await?;
+    observe_lineage(tx, transaction.id, &datasets, &mut commit).await?;
     result.version = tx.commit(commit).await?;
     for address in &staged {
         tx.lift(&overlay, address).await?;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use serde::{Deserialize, Serialize};
 
 use super::Committed;
+use crate::gate::datasets::forget_reads;
 use crate::gate::quota;
 use crate::model::{Code, Id, Principal, Result, Time, Version};
 use crate::store::Tx;
@@ -87,6 +88,7 @@ impl Transaction {
         self.state = state;
         TRANSACTIONS.of(self.id).put(tx, self)?;
         PINS.of(self.id).delete(tx);
+        forget_reads(tx, self.id).await?;
         DRAINING.of(self.id).put(tx, &self.id)?;
         CLOSED.row().number(tx.now().as_millisecond() as u64).id(self.id).put(tx, &self.id)?;
         quota::TRANSACTIONS.give_back(tx, &self.principal).await

@@ -8,7 +8,8 @@ use crate::gate::object::{Supply, Write};
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, Code, Conditions, Entry, Hash, Id, Object, ObjectKey, Part, Principal, Result, Time};
 use crate::store::Tx;
-use crate::store::bytes::{drop_part, parts_of};
+use crate::store::backing::Piece;
+use crate::store::bytes::{BLOBS, drop_part, parts_of};
 use crate::store::catalog::Table;
 use crate::store::kv::Source;
 
@@ -78,6 +79,12 @@ impl Closing {
     /// The sizes of the chosen parts.
     pub fn sizes(&self) -> Vec<u64> {
         self.uploaded.iter().filter(|part| self.chooses(part)).map(|part| part.size).collect()
+    }
+
+    /// The blobs of the chosen parts.
+    pub fn pieces(&self) -> Vec<Piece> {
+        let piece = |part: &Part| Piece { path: format!("{BLOBS}{}", part.blob), size: part.size, etag: None };
+        self.uploaded.iter().filter(|part| self.chooses(part)).map(piece).collect()
     }
 
     fn chooses(&self, part: &Part) -> bool {

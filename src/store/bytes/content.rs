@@ -6,6 +6,7 @@ use super::slot::{Occupant, SLOTS};
 use crate::model::{Address, Code, Digest, Id, Object, Part, Result};
 use crate::store::Tx;
 use crate::store::catalog::Table;
+use crate::store::datasets::READINGS;
 use crate::store::kv::Source;
 
 pub const BLOBS: &str = "_lakegate/blobs/";
@@ -189,6 +190,7 @@ impl Tx {
         self.discard_blobs(id, &mut content).await?;
         if content.published {
             self.head.released = self.head.version;
+            READINGS.of(id).delete(self);
         } else {
             for part in parts_of(self, id).await? {
                 PARTS.of(id).number(part.number.into()).delete(self);

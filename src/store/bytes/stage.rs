@@ -11,7 +11,7 @@ use super::slot::{Pending, Step};
 use super::{BLOBS, CONTENT, Content, Hashes, Intake, Place, Print, SLOTS, Slot, drop_part, own_path};
 use crate::model::{Address, Code, Digest, Error, Id, Metadata, Object, Origin, Part, Payload, Result, Tags};
 use crate::rules::Permit;
-use crate::store::backing::{Fault, Mode, Outcome, Target, Writer};
+use crate::store::backing::{Fault, Mode, Outcome, Piece, Target, Writer};
 use crate::store::catalog::LIVE;
 use crate::store::{Store, Tx};
 
@@ -42,6 +42,16 @@ impl Hashes {
 impl Staged {
     pub fn content(&self) -> Id {
         self.writing.id
+    }
+
+    /// Where the bytes can be read before they are content.
+    pub fn pieces(&self) -> Vec<Piece> {
+        let (path, etag) = match self.place.clone() {
+            Some(Place::Own { address, etag }) => (own_path(&address), etag),
+            Some(Place::Blob { name, etag }) => (format!("{BLOBS}{name}"), etag),
+            _ => return Vec::new(),
+        };
+        vec![Piece { path, size: self.hashes.size, etag }]
     }
 
     /// The backing ETag, if the bytes lie at their own key.

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{BucketId, Digest, Hash, Id, Object, ObjectKey, Part, Principal, Tags, Time, Version};
+use crate::store::datasets::{Edge, Facts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "snake_case")]
@@ -106,6 +107,13 @@ pub enum Change {
     HoldRelease {
         id: Id,
     },
+    /// Replaces a dataset's facts; without any, it has none.
+    DatasetSet {
+        dataset: String,
+        facts: Option<Facts>,
+    },
+    /// Replaces one edge of lineage.
+    Lineage(Edge),
 }
 
 impl Change {

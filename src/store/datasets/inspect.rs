@@ -1,0 +1,152 @@
+//! Reads one file's schema and statistics from the backing store. Parsing runs off the async threads.
+
+use std::io::{self, Read};
+use std::ops::Range;
+
+use bytes::{Buf as _, Bytes};
+use futures::{StreamExt, TryStreamExt};
+use tokio::sync::mpsc;
+
+use super::{Packed, READINGS};
+use crate::dataset::read::{self, Text, parquet};
+use crate::dataset::{Profile, Reading};
+use crate::model::{Address, Code, Id, Object, ObjectKey, Result};
+use crate::store::Store;
+use crate::store::backing::Piece;
+
+/// One read of this much from the end gets most footers, and all of a small file.
+const TAIL_BYTES: u64 = 128 << 10;
+/// The text that is read in passing. A longer file waits its turn, so that it holds up no other.
+pub(super) const QUICK_BYTES: u64 = 16 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Effort {
+    /// Parquet only; any other file stays pending.
+    Footer,
+    /// A long text file stays pending.
+    Quick,
+    Full,
+}
+
+impl Store {
+    /// A fault of the file is a reading. An error is the store's, or `NoSuchKey` if the content is gone.
+    pub async fn inspect(&self, key: &ObjectKey, content: Id, size: u64, effort: Effort) -> Result<Packed<Reading>> {
+        if let Some(known) = READINGS.of(content).get(self.rows()).await? {
+            return Ok(known);
+        }
+        let file = Stored { store: self, address: Address::main(key.clone()), content, size, pieces: None };
+        let reading = match file.profile(effort).await {
+            Ok(Some(Ok(profile))) => Reading::Table(profile),
+            Ok(Some(Err(fault))) if effort == Effort::Full || !read::is_too_long(&fault) => {
+                Reading::Unreadable(fault.to_string())
+            }
+            Ok(_) => Reading::Pending,
+            Err(error) if matches!(error.code, Code::ObjectAltered | Code::InvalidObjectState) => {
+                Reading::Unreadable(error.message)
+            }
+            Err(error) => return Err(error),
+        };
+        Packed::new(&reading)
+    }
+
+    /// A table if the file is Parquet with a sound footer. Bytes that are not content yet are given as `pieces`.
+    pub async fn read_footer(&self, key: &ObjectKey, object: &Object, pieces: Option<Vec<Piece>>) -> Result<Reading> {
+        let file = Stored {
+            store: self,
+            address: Address::main(key.clone()),
+            content: object.content,
+            size: object.size,
+            pieces,
+        };
+        Ok(file.profile(Effort::Footer).await?.and_then(Result::ok).map_or(Reading::Pending, Reading::Table))
+    }
+}
+
+struct Stored<'a> {
+    store: &'a Store,
+    address: Address,
+    content: Id,
+    size: u64,
+    pieces: Option<Vec<Piece>>,
+}
+
+impl Stored<'_> {
+    /// `None` if it would take more than the effort.
+    async fn profile(&self, effort: Effort) -> Result<Option<io::Result<Profile>>> {
+        let start = self.size.saturating_sub(TAIL_BYTES);
+        let tail = self.bytes(start..self.size).await?;
+        let footer = match parquet::footer_range(&tail, self.size) {
+            Ok(Some(at)) if at.start >= start => tail.slice((at.start - start) as usize..(at.end - start) as usize),
+            Ok(Some(at)) => self.bytes(at).await?,
+            Ok(None) if effort == Effort::Footer || effort == Effort::Quick && self.size > QUICK_BYTES => {
+                return Ok(None);
+            }
+            Ok(None) => {
+                let limit = if effort == Effort::Quick { QUICK_BYTES } else { read::text_limit(self.size) };
+                return self.text(0..start, tail, limit).await.map(Some);
+            }
+            Err(fault) => return Ok(Some(Err(fault))),
+        };
+        Ok(Some(parse(move || parquet::profile(&footer)).await))
+    }
+
+    async fn bytes(&self, range: Range<u64>) -> Result<Bytes> {
+        let (mut bodies, mut start) = (Vec::new(), 0);
+        for piece in self.pieces.iter().flatten() {
+            let within = range.start.saturating_sub(start)..range.end.saturating_sub(start).min(piece.size);
+            if !within.is_empty() {
+                bodies.push(self.store.backing.read(&piece.path, Some(within), piece.etag.as_deref()).await?.1);
+            }
+            start += piece.size;
+        }
+        if self.pieces.is_none() {
+            bodies.push(self.store.read(&self.address, self.content, range).await?);
+        }
+        let chunks: Vec<Bytes> = futures::stream::iter(bodies).flatten().try_collect().await?;
+        Ok(match &chunks[..] {
+            [only] => only.clone(),
+            chunks => chunks.concat().into(),
+        })
+    }
+
+    /// Streams the `head` of the file to the parser, and then its `tail`.
+    async fn text(&self, head: Range<u64>, tail: Bytes, limit: u64) -> Result<io::Result<Profile>> {
+        let (sender, chunks) = mpsc::channel(2);
+        let (key, source) = (self.address.key.clone(), Received { chunks, chunk: Bytes::new() });
+        let parsed = parse(move || Text::open(&key, source, limit)?.profile());
+        let sent = async move {
+            let mut body = self.store.read(&self.address, self.content, head).await?;
+            while let Some(chunk) = body.try_next().await? {
+                if sender.send(chunk).await.is_err() {
+                    break;
+                }
+            }
+            // A parser that has stopped early says why itself.
+            let _ = sender.send(tail).await;
+            Result::<()>::Ok(())
+        };
+        let (sent, parsed) = tokio::join!(sent, parsed);
+        sent.map(|()| parsed)
+    }
+}
+
+async fn parse(work: impl FnOnce() -> io::Result<Profile> + Send + 'static) -> io::Result<Profile> {
+    let outcome = tokio::task::spawn_blocking(work).await;
+    outcome.unwrap_or_else(|_| Err(io::Error::other("the reader failed on it; the gateway's log has the details")))
+}
+
+/// Ends when the sender goes, so a cancelled task leaves no thread behind.
+struct Received {
+    chunks: mpsc::Receiver<Bytes>,
+    chunk: Bytes,
+}
+
+impl Read for Received {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        while self.chunk.is_empty() {
+            let Some(next) = self.chunks.blocking_recv() else { return Ok(0) };
+            self.chunk = next;
+        }
+        (&mut self.chunk).reader().read(buffer)
+    }
+}
