@@ -2,6 +2,7 @@
 
 mod support;
 
+mod access;
 mod api;
 mod cli;
 mod datasets;
@@ -10,6 +11,7 @@ mod grants;
 mod history;
 mod limits;
 mod metrics;
+mod migration;
 mod operations;
 mod raw;
 mod record;
