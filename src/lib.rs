@@ -1,6 +1,6 @@
 //! lakegate: an S3 gateway that makes a plain bucket a governed data lake. The product is the binary.
 //!
-//! A module imports only those listed before it: `model`, `rules`, `dataset`, `store`, `gate`, `maintenance`,
+//! A module imports only those listed before it: `model`, `rules`, `dataset`, `rewrite`, `store`, `gate`, `maintenance`,
 //! `s3` and `api`, `server`, `cli`.
 
 mod api;
@@ -9,6 +9,7 @@ mod dataset;
 mod gate;
 mod maintenance;
 mod model;
+mod rewrite;
 mod rules;
 mod s3;
 mod server;

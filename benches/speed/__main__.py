@@ -5,7 +5,7 @@ import tempfile
 from pathlib import Path
 
 from harness.tools import isolate_environment
-from speed import commits, growth, memory, spark, throughput
+from speed import commits, compaction, growth, memory, spark, throughput
 
 BENCHMARKS = {
     "throughput": throughput.main,
@@ -13,6 +13,7 @@ BENCHMARKS = {
     "commits": commits.main,
     "spark": spark.main,
     "growth": growth.main,
+    "compaction": compaction.main,
 }
 
 parser = argparse.ArgumentParser(prog="benches/run", description=__doc__)

@@ -7,6 +7,7 @@ pub mod datasets;
 mod error;
 mod extract;
 mod history;
+pub mod jobs;
 pub mod keys;
 mod log;
 pub mod migration;
@@ -38,6 +39,7 @@ fn resources() -> Routes {
     Routes::new()
         .merge(datasets::routes())
         .merge(history::routes())
+        .merge(jobs::routes())
         .merge(keys::routes())
         .merge(log::routes())
         .merge(migration::routes())

@@ -7,6 +7,7 @@ mod client;
 mod dataset;
 mod demo;
 mod history;
+mod jobs;
 mod key;
 mod log;
 mod output;
@@ -59,6 +60,9 @@ enum Command {
     Tag(tag::Tag),
     Diff(history::Diff),
     Restore(history::Restore),
+    Compact(jobs::Compact),
+    Expire(jobs::Expire),
+    Jobs(jobs::Jobs),
     #[command(subcommand)]
     Dataset(dataset::Dataset),
     #[command(subcommand)]
@@ -87,6 +91,9 @@ impl Command {
             Self::Tag(command) => command.run(cx).await,
             Self::Diff(command) => command.run(cx).await,
             Self::Restore(command) => command.run(cx).await,
+            Self::Compact(command) => command.run(cx).await,
+            Self::Expire(command) => command.run(cx).await,
+            Self::Jobs(command) => command.run(cx).await,
             Self::Dataset(command) => command.run(cx).await,
             Self::Catalog(command) => command.run(cx).await,
             Self::Completions { shell } => {

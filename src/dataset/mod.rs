@@ -22,7 +22,7 @@ pub use evolution::{ColumnChange, ColumnChangeKind};
 pub use health::{Checkup, Health, PartitionSize, is_stale};
 pub use partition::{PartitionColumns, partition_date, partition_values};
 pub use place::{Place, check_name, is_external};
-pub use predicate::Predicate;
+pub use predicate::{Predicate, unknown_column};
 pub use profile::{Profile, Reading};
 pub use schema::{Field, Schema, Type, same_name};
 pub use tally::{Column, FileFacts, Tally, small_below};

@@ -7,7 +7,7 @@ use sha2::Sha256;
 
 use super::Gate;
 use super::transaction::Transaction;
-use crate::model::{Action, Code, Error, Hash, Id, Principal, Result, Version};
+use crate::model::{Action, Code, Error, Hash, Id, Principal, Result, Time, Version};
 use crate::rules::{Resource, Rules};
 use crate::store::catalog::{KEYS, Overlay};
 use crate::store::kv::Source;
@@ -26,6 +26,8 @@ pub struct Caller {
     pub access_key: String,
     /// Set when the key is a transaction's.
     pub(super) transaction: Option<Arc<Transaction>>,
+    /// When its request began.
+    pub(super) since: Time,
 }
 
 impl Caller {
@@ -128,7 +130,7 @@ impl Gate {
         if let Some(transaction) = &transaction {
             transaction.require_open(self.store.now())?;
         }
-        Ok(Caller { principal, access_key: access_key.to_owned(), transaction })
+        Ok(Caller { principal, access_key: access_key.to_owned(), since: self.store.now(), transaction })
     }
 
     async fn holder_in_force(&self, source: &dyn Source, access_key: &str) -> Result<Principal> {

@@ -8,6 +8,7 @@ mod caller;
 pub mod datasets;
 mod expiry;
 mod history;
+mod jobs;
 mod migration;
 mod object;
 mod quota;
@@ -30,6 +31,9 @@ pub use self::background::Pace;
 pub use self::bucket::BucketInfo;
 pub use self::caller::Caller;
 pub use self::history::{DiffLine, TagInfo};
+pub use self::jobs::{
+    Compaction, Expiry, Job, JobKind, JobState, Left, Merged, Part, Plan, PlannedStep, Progress, Task,
+};
 pub use self::migration::{Adopted, HashQuery, Hashed, OffLayout};
 pub use self::object::{Description, Found, ListQuery, Listing};
 pub use self::transaction::{Begin, Begun, Committed, State, TransactionDetail, TransactionInfo};

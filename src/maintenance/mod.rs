@@ -1,10 +1,14 @@
 //! Background jobs built on the gate.
 
+mod compaction;
+mod jobs;
 mod statistics;
 
+pub use self::jobs::Settings;
 use crate::gate::Gate;
 
 /// Starts every job. They stop when the gate closes.
-pub fn start(gate: &Gate) {
+pub fn start(gate: &Gate, settings: Settings) {
+    jobs::start(gate, settings);
     statistics::start(gate);
 }

@@ -91,6 +91,11 @@ impl Id {
         getrandom::fill(&mut bytes[6..]).expect("the operating system supplies random bytes");
         Self(bytes)
     }
+
+    /// When it was made.
+    pub fn time(self) -> Time {
+        Time::from_millisecond((u128::from_be_bytes(self.0) >> 80) as i64).unwrap_or(Time::MAX)
+    }
 }
 
 impl fmt::Display for Id {

@@ -68,6 +68,10 @@ pub struct Permit {
 }
 
 impl Permit {
+    pub(super) fn for_upkeep(kind: Kind) -> Self {
+        Self { route: Route::Lake, kind, tolerated: None }
+    }
+
     pub fn route(&self) -> Route {
         self.route
     }

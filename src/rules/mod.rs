@@ -18,6 +18,7 @@ mod scope;
 mod spelling;
 #[cfg(test)]
 mod tests;
+mod upkeep;
 mod warnings;
 mod zone;
 

@@ -64,6 +64,7 @@ impl Server {
         let dispatcher = Arc::new(Dispatcher::new(options)?);
         let listener = Listener::open(options, tls, dispatcher.clone()).await?;
         let data = DataFolder::claim(data)?;
+        let jobs = options.jobs(data.path())?;
         let secrets = Secrets::load_or_generate(data.path())?;
         if scheme == "http" && !listener.address.ip().is_loopback() {
             tracing::warn!(
@@ -100,7 +101,7 @@ impl Server {
                 .merge(dispatcher.metrics.clone().router(gate.clone())),
         });
         gate.start();
-        maintenance::start(&gate);
+        maintenance::start(&gate, jobs);
 
         let endpoint = format!("{scheme}://{}", reachable(listener.address));
         tracing::info!(%endpoint, bucket = gate.bucket(), backing = backing.describe(), catalog = %engine, "serving");

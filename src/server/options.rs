@@ -8,11 +8,13 @@ use anyhow::{Context as _, Result, ensure};
 use clap::{Args as _, FromArgMatches as _};
 
 use super::logging;
-use crate::model::units::parse_duration;
+use crate::maintenance;
+use crate::model::units::{parse_duration, parse_size, show_size};
 use crate::model::{check_bucket_name, limits};
 use crate::rules::Rules;
 
 pub const DEFAULT_LISTEN: &str = "127.0.0.1:9000";
+const MIN_COMPACTION_MEMORY: u64 = 1 << 20;
 
 #[derive(clap::Args)]
 pub struct Options {
@@ -55,6 +57,22 @@ pub struct Options {
     #[arg(value_parser = timeout, help_heading = "Limits")]
     pub client_timeout: Duration,
 
+    /// The memory that compaction may fill with rows; the rest goes to temporary files
+    #[arg(long, env = "LAKEGATE_COMPACTION_MEMORY", default_value = "512MiB", value_name = "SIZE")]
+    #[arg(value_parser = memory, help_heading = "Maintenance")]
+    compaction_memory: usize,
+    /// The folder for those temporary files [default: DATA]
+    #[arg(long, env = "LAKEGATE_COMPACTION_SPILL", value_name = "DIR", help_heading = "Maintenance")]
+    compaction_spill: Option<PathBuf>,
+    /// How long compacted files stay readable at their keys, for queries that had listed them
+    #[arg(long, env = "LAKEGATE_COMPACTION_GRACE", default_value = "1h", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration, help_heading = "Maintenance")]
+    compaction_grace: Duration,
+    /// How often partitions past their zone's expire_after are dropped
+    #[arg(long, env = "LAKEGATE_EXPIRE_EVERY", default_value = "1h", value_name = "DURATION")]
+    #[arg(value_parser = timeout, help_heading = "Maintenance")]
+    expire_every: Duration,
+
     #[command(flatten)]
     pub logging: logging::Options,
 }
@@ -66,6 +84,22 @@ impl Options {
         let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "warn"])?)?;
         Ok(Self { listen, rules: Some(rules), ..defaults })
     }
+}
+
+impl Options {
+    pub(super) fn jobs(&self, data: &Path) -> Result<maintenance::Settings> {
+        let spill = self.compaction_spill.as_deref().unwrap_or(data).to_owned();
+        tempfile::tempfile_in(&spill)
+            .with_context(|| format!("cannot write in {}; give --compaction-spill a folder", spill.display()))?;
+        let (memory, grace) = (self.compaction_memory, self.compaction_grace);
+        Ok(maintenance::Settings { memory, spill, grace, expire_every: self.expire_every })
+    }
+}
+
+fn memory(text: &str) -> Result<usize> {
+    let size = parse_size(text)?;
+    ensure!(size >= MIN_COMPACTION_MEMORY, "it must be at least {}", show_size(MIN_COMPACTION_MEMORY));
+    Ok(size.try_into()?)
 }
 
 fn bucket(name: &str) -> Result<String> {

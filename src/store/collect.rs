@@ -1,8 +1,9 @@
-//! Collects history that its zone no longer keeps and that no tag, transaction or hold needs.
+//! Collects history that its zone no longer keeps and that no tag, transaction, grace or hold needs.
 
 use std::collections::BTreeSet;
 
 use super::catalog::{Ended, KEPT, PINS, Policy, TAGS};
+use super::grace::GRACES;
 use super::kv::Source;
 use super::ledger::Change;
 use super::{Commit, Store};
@@ -12,6 +13,8 @@ use crate::model::{Principal, Result, Time, Version};
 struct Needs {
     policy: std::sync::Arc<Policy>,
     pinned: BTreeSet<Version>,
+    /// The compactions whose grace has not run out.
+    graced: BTreeSet<Version>,
     shipped: Version,
     now: Time,
 }
@@ -24,6 +27,7 @@ impl Needs {
         ended.until <= self.shipped
             && history.is_some_and(|history| ended.time + history <= self.now)
             && self.pinned.range(ended.since..ended.until).next().is_none()
+            && !self.graced.contains(&ended.until)
             && self.policy.hold_on(&ended.address).is_none()
     }
 }
@@ -60,6 +64,14 @@ impl Store {
     async fn needs(&self, source: &dyn Source, head: &super::catalog::Head) -> Result<Needs> {
         let mut pinned: BTreeSet<_> = PINS.row().all(source).await?.into_iter().collect();
         pinned.extend(TAGS.row().all(source).await?.iter().map(|tag| tag.version));
-        Ok(Needs { policy: self.policy_under(head, source).await?, pinned, shipped: head.shipped, now: self.now() })
+        let graces = GRACES.row().all(source).await?.into_iter();
+        let graced = graces.filter(|grace| self.now() < grace.until).map(|grace| grace.version).collect();
+        Ok(Needs {
+            policy: self.policy_under(head, source).await?,
+            pinned,
+            graced,
+            shipped: head.shipped,
+            now: self.now(),
+        })
     }
 }

@@ -7,6 +7,7 @@ use super::catalog::{
     BUCKETS, Bucket, ENDED, Ended, Fate, HOLDS, Hold, KEPT, KEYS, Key, LAKE, LIVE, Lake, Past, RULES, RULES_FILE, TAGS,
     Tag, history_of,
 };
+use super::grace::{GRACES, Grace};
 use super::ledger::{Change, FORMAT, Header, Line};
 use crate::model::{Address, BucketId, Code, Entry, Id, Object, Principal, Result, Tags, Version, limits};
 use crate::rules::Permit;
@@ -152,6 +153,7 @@ impl Tx {
             Change::Collect { bucket, key, until } => {
                 self.forget(&Address { bucket, key }, until, Fate::Collected).await
             }
+            Change::Grace { until } => GRACES.row().number(version.0).put(self, &Grace { version, since: time, until }),
             Change::Rules { piece, text } => {
                 RULES.row().number(u64::MAX - version.0).number(piece.into()).put(self, &text)
             }

@@ -10,6 +10,7 @@ mod demo;
 mod grants;
 mod history;
 mod limits;
+mod maintenance;
 mod metrics;
 mod migration;
 mod operations;

@@ -124,6 +124,7 @@ impl LogLine {
                 Self { sha256: Some(sha256.to_string()), ..keyed("hash", BucketId::MAIN, key, None) }
             }
             Change::MasterKey { .. } => line("master_key", None),
+            Change::Grace { until } => line("grace", Some(format!("compacted files are readable until {until:.0}"))),
             Change::Rules { .. } => line("rules", None),
             Change::KeyCreate { access_key, principal, .. } => {
                 line("key_create", Some(format!("{access_key} for {principal}")))

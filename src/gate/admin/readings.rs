@@ -28,7 +28,7 @@ impl Gate {
         let (head, backlog) = (self.store.head().await?, self.store.backlog().await?);
         let (uncounted, uncounted_since, pending) = self.store.statistics_backlog().await?;
         let flushes = &self.store.flushes;
-        Ok(vec![
+        let mut readings = vec![
             level("version", "The lake's current version", head.version.0 as f64),
             level(
                 "ledger_unshipped",
@@ -49,6 +49,8 @@ impl Gate {
             total("commit_batches", "Durable writes to the catalog", flushes.batches.load(Ordering::Relaxed)),
             total("commit_batch_members", "Changes that shared those writes", flushes.members.load(Ordering::Relaxed)),
             total("commit_batch_microseconds", "Time spent in those writes", flushes.micros.load(Ordering::Relaxed)),
-        ])
+        ];
+        readings.extend(self.job_readings().await?);
+        Ok(readings)
     }
 }

@@ -3,11 +3,12 @@
 use std::collections::HashSet;
 
 use super::publish::lay;
-use super::{Judged, Write};
+use super::{Judged, Write, admit};
+use crate::gate::jobs::{lingering, take_back};
 use crate::gate::site::Site;
 use crate::gate::{Caller, Gate};
-use crate::model::{Conditions, ObjectKey, Result};
-use crate::rules::{Kind, Op, Permit, Route};
+use crate::model::{Conditions, ObjectKey, Result, Time};
+use crate::rules::{Attempt, Kind, Op, Permit, Route};
 use crate::store::catalog::{Layer, Overlay};
 use crate::store::{Commit, Tx};
 
@@ -25,6 +26,26 @@ impl Gate {
         tx.conclude(outcomes).await
     }
 
+    /// A file that was compacted away is brought back to be deleted, or its rows would outlive it.
+    async fn judge_delete(&self, tx: &mut Tx, site: &Site, write: Write<'_>) -> Result<Judged> {
+        let judged = self.judge(tx, site, write, Op::Delete).await?;
+        if !site.is_live || judged.visible.is_some() {
+            return Ok(judged);
+        }
+        let Some(entry) = lingering(tx, &judged.address, tx.now()).await? else { return Ok(judged) };
+        let attempt = Attempt {
+            who: &write.caller.principal,
+            on: site.on(write.key),
+            op: Op::Delete,
+            conditions: write.conditions,
+            in_transaction: false,
+            now: tx.now(),
+        };
+        admit(tx, &site.policy, &judged.address, &attempt, Some(&entry), Some(&entry)).await?;
+        take_back(tx, &judged.address, Time::MIN).await?;
+        self.judge(tx, site, write, Op::Delete).await
+    }
+
     async fn delete_in(
         &self,
         tx: &mut Tx,
@@ -36,7 +57,7 @@ impl Gate {
         site.require_present()?;
         let (mut judgements, mut refused_file) = (Vec::with_capacity(keys.len()), None);
         for (key, conditions) in keys {
-            let judged = match self.judge(tx, &site, Write { caller, bucket, key, conditions }, Op::Delete).await {
+            let judged = match self.judge_delete(tx, &site, Write { caller, bucket, key, conditions }).await {
                 Err(fault) if fault.code.status() >= 500 => return Err(fault),
                 judged => judged,
             };

@@ -2,6 +2,7 @@
 
 use super::{Judged, Write};
 use crate::gate::datasets::{Vetted, guards_schema};
+use crate::gate::jobs::take_back;
 use crate::gate::upload::Closing;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, Code, Entry, Error, Object, Result, Version, limits};
@@ -101,6 +102,11 @@ impl Gate {
             return Ok(Placed::Done(entry));
         }
         let judged = self.judge(tx, &site, write, Op::Write { size: Some(object.size) }).await?;
+        // An overwrite that a compaction overtook must still replace the old rows.
+        if site.is_live && judged.visible.is_none() && write.conditions.if_none_match.is_none() {
+            let began = if let Supply::Upload(_) = supply { object.content.time() } else { write.caller.since };
+            take_back(tx, address, began).await?;
+        }
         let shadowed = judged.is_overlaid();
         let permit = match judged {
             Judged { verdict: Verdict::Permit(permit), .. } => permit,

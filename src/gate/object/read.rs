@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use crate::gate::jobs::lingering;
 use crate::gate::{Caller, Gate};
 use crate::model::{Action, Address, ByteStream, Code, Entry, Error, Id, ObjectKey, Part, Result};
 use crate::store::backing::Restore;
@@ -20,6 +21,10 @@ impl Gate {
         let site = self.site_at(caller, bucket, &[key]).await?;
         let (rules, address, rows) = (&site.policy.rules, site.address(key), self.store.rows());
         let entry = match rules.require(&caller.principal, Action::Read, site.on(key)) {
+            Ok(()) if site.is_live => match site.view.get(rows, key).await? {
+                None => lingering(rows, &address, self.store.now()).await?,
+                entry => entry,
+            },
             Ok(()) => site.view.get(rows, key).await?,
             // Outside its grant a caller finds its own scratch, and learns nothing of what else is there.
             Err(_) if rules.is_probe(&caller.principal, site.on(key)) => match site.view.overlays.first() {

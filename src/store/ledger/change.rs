@@ -62,6 +62,10 @@ pub enum Change {
         key: ObjectKey,
         until: Version,
     },
+    /// The files that this entry deletes can be read at their keys until then, because a compaction took them.
+    Grace {
+        until: Time,
+    },
     /// One piece of a rules file. An entry's pieces, joined, are the file.
     Rules {
         piece: u32,

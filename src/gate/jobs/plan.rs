@@ -1,0 +1,277 @@
+//! Finds a compaction's partitions, and then for one partition at a time the files to take.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+
+use jiff::tz::Offset;
+use serde::{Deserialize, Serialize};
+
+use super::obstacle::{contested, erasing, held, owner_of};
+use super::order::Order;
+use super::{Job, JobState, Left, PlannedStep, Progress};
+use crate::dataset::{Place, partition_date};
+use crate::gate::Gate;
+use crate::model::{Address, BucketId, Code, Entry, Error, Id, ObjectKey, Result, Time, Version, limits};
+use crate::rewrite::{Aim, Choice, Copied, File, Folding, Lifted, Stamp};
+use crate::rules::{Kind, Resource, Rules};
+use crate::store::catalog::{HISTORY, Policy, Table, View};
+use crate::store::kv::Source;
+
+/// By folder: a partition in which files were read and then left. They are not read again until it changes.
+pub(super) const MARKS: Table<Mark> = Table::new("compaction-mark");
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Mark {
+    pub aim: Aim,
+    /// The sum of its files' content ids.
+    pub print: Id,
+    pub left: Vec<Left>,
+}
+
+pub struct Plan {
+    pub(super) job: Id,
+    pub(super) order: Order,
+    folding: Folding,
+    pub parts: Vec<Part>,
+}
+
+/// One partition of the result.
+pub struct Part {
+    pub folder: String,
+    /// The folders that a copy takes its rows from.
+    pub(super) sources: Vec<String>,
+}
+
+/// What to do in one partition, as it stood at one version.
+pub struct Task {
+    pub choice: Choice,
+    /// The files that it has.
+    pub files: u64,
+    pub left: Vec<Left>,
+    pub(super) version: Version,
+    pub(super) print: u128,
+}
+
+impl Plan {
+    pub fn aim(&self) -> &Aim {
+        &self.order.aim
+    }
+
+    /// For a copy, the partition keys that become columns.
+    pub fn lifted(&self) -> Option<&[Lifted]> {
+        self.order.into.as_ref().map(|_| &self.folding.lifted[..])
+    }
+}
+
+impl Task {
+    pub(super) fn inputs(&self) -> impl Iterator<Item = &File> {
+        self.choice.piles.iter().flat_map(|pile| &pile.files).chain(&self.choice.dropped)
+    }
+}
+
+pub(super) fn no_such_dataset(name: &str) -> Error {
+    Code::NotFound.because(format!("there is no dataset {name:?}. See `lakegate dataset list`."))
+}
+
+pub(super) fn print_of(contents: impl Iterator<Item = Id>) -> u128 {
+    contents.fold(0, |sum, id| sum.wrapping_add(u128::from_be_bytes(id.0)))
+}
+
+/// The dataset and the partition's folder of a file that queries read.
+fn home<'k>(rules: &Rules, key: &'k str) -> Option<(&'k str, &'k str)> {
+    let place = Place::of(key).filter(|_| rules.kind(Resource::main(key)) == Kind::Data)?;
+    Some((place.dataset, &key[..key.len() - place.file.len()]))
+}
+
+/// The end of the time that a folder's path names, if it names one.
+fn dated_until(rules: &Rules, folder: &str) -> Option<Time> {
+    let next_day = || Offset::UTC.to_timestamp(partition_date(folder)?.tomorrow().ok()?.at(0, 0, 0, 0)).ok();
+    let by_layout = rules.zone_of(folder).and_then(|zone| zone.period_of(folder));
+    by_layout.map(|period| period.end).or_else(next_day)
+}
+
+/// The versions over which each replaced or deleted file of the folder was current.
+pub(super) async fn lost_in(source: &dyn Source, rules: &Rules, folder: &str) -> Result<BTreeSet<(Version, Version)>> {
+    let (mut pages, mut spans) = (HISTORY.row().number(BucketId::MAIN.0).bytes(folder).pages(), BTreeSet::new());
+    while let Some(page) = pages.next(source).await? {
+        for found in page {
+            let name = String::from_utf8_lossy(found.rest.split(|byte| *byte == 0).next().unwrap_or_default());
+            if home(rules, &format!("{folder}{name}")).is_some_and(|(_, home)| home == folder) {
+                spans.insert((found.value.entry.version, found.value.until));
+            }
+        }
+    }
+    Ok(spans)
+}
+
+/// The first reason why the task may not be committed now.
+pub(super) async fn obstacle(
+    source: &dyn Source,
+    policy: &Policy,
+    part: &Part,
+    task: &Task,
+    now: Time,
+) -> Result<Option<String>> {
+    let replaced = || task.inputs().filter(|file| file.key.starts_with(&part.folder));
+    let mut holds = policy.holds.iter().filter(|hold| {
+        part.folder.starts_with(&hold.prefix) || replaced().any(|file| file.key.starts_with(&hold.prefix))
+    });
+    if let Some(hold) = holds.next() {
+        return Ok(Some(held(hold)));
+    }
+    let folders: BTreeSet<_> = task.inputs().map(File::folder).chain([&*part.folder]).collect();
+    for folder in folders {
+        if let Some(why) = owner_of(source, folder).await?.or(erasing(source, folder).await?) {
+            return Ok(Some(why));
+        }
+    }
+    let keys: HashSet<_> = replaced().map(|file| file.key.as_str()).collect();
+    contested(source, &part.folder, &keys, now).await
+}
+
+impl Gate {
+    pub async fn plan_job(&self, job: &Job) -> Result<Plan> {
+        let request = job.request.clone().unwrap_or_default();
+        self.plan_order(job.id, self.check_order(&request, &job.principal).await?).await
+    }
+
+    async fn plan_order(&self, job: Id, order: Order) -> Result<Plan> {
+        let (policy, now, version) = (self.store.policy().await?, self.store.now(), self.store.head().await?.version);
+        let (rules, prefix, mut folders) = (&policy.rules, format!("{}/", order.dataset), BTreeSet::new());
+        self.each_key(&prefix, version, |key, _| match home(rules, &key) {
+            Some((dataset, folder)) if dataset == order.dataset && !folders.contains(folder) => {
+                folders.insert(folder.to_owned());
+            }
+            _ => {}
+        })
+        .await?;
+        if folders.is_empty() {
+            return Err(no_such_dataset(&order.dataset));
+        }
+        let partitions = folders.iter().map(|folder| &folder[prefix.len()..]);
+        let folding = Folding::new(partitions, order.partition_by.as_deref())?;
+        let mut groups = BTreeMap::<_, Vec<_>>::new();
+        for folder in folders {
+            groups
+                .entry(format!("{}/{}", order.target(), folding.fold(&folder[prefix.len()..])))
+                .or_default()
+                .push(folder);
+        }
+        let is_recent = |folder: &String| {
+            order.window.zip(dated_until(rules, folder)).is_none_or(|(window, until)| until > now - window)
+        };
+        // Retention would drop such a partition again, and the two would take turns for ever.
+        groups.retain(|folder, sources| {
+            sources.iter().any(is_recent) && !(order.into.is_some() && rules.has_expired(folder, now))
+        });
+        let parts = groups.into_iter().map(|(folder, sources)| Part { folder, sources }).collect();
+        self.require_same_folding(&order, version).await?;
+        Ok(Plan { job, order, folding, parts })
+    }
+
+    /// Two copies with different partitions in one folder would hold every row twice.
+    async fn require_same_folding(&self, order: &Order, version: Version) -> Result<()> {
+        let Some(into) = &order.into else { return Ok(()) };
+        let (by, mut other) = (order.partition_by.as_deref().map(Stamp::list), None);
+        self.each_key(&format!("{into}/"), version, |_, entry| {
+            let copied = Stamp::read(&entry.object.metadata).and_then(|stamp| stamp.copied);
+            other = other.take().or(copied.filter(|it| it.of == order.dataset && it.by != by));
+        })
+        .await?;
+        let Some(Copied { of, by, .. }) = other else { return Ok(()) };
+        let how = by.map_or("without --partition-by".into(), |by| format!("with --partition-by {by}"));
+        Err(Code::Conflict
+            .because(format!("{into} holds a copy of {of} made {how}; do the same, or choose another prefix")))
+    }
+
+    pub(super) async fn each_key(
+        &self,
+        prefix: &str,
+        version: Version,
+        mut visit: impl FnMut(ObjectKey, Entry),
+    ) -> Result<()> {
+        let mut cursor = View::names_at(BucketId::MAIN, version).cursor(prefix, limits::PAGE);
+        while let Some((key, entry)) = cursor.next(self.store.rows()).await? {
+            visit(key, entry);
+        }
+        Ok(())
+    }
+
+    async fn files_in(&self, rules: &Rules, folder: &str, version: Version) -> Result<Vec<File>> {
+        let mut files = Vec::new();
+        self.each_key(folder, version, |key, entry| {
+            if home(rules, &key).is_some_and(|(_, home)| home == folder) {
+                files.push(File::of(key, &entry));
+            }
+        })
+        .await?;
+        Ok(files)
+    }
+
+    pub async fn choose(&self, plan: &Plan, part: &Part) -> Result<Task> {
+        let (rows, policy, version) = (self.store.rows(), self.store.policy().await?, self.store.head().await?.version);
+        let (order, rules) = (&plan.order, &policy.rules);
+        let mut files = self.files_in(rules, &part.folder, version).await?;
+        let (count, print) = (files.len() as u64, print_of(files.iter().map(|file| file.content)));
+        let mut task = Task { choice: Choice::default(), files: count, left: Vec::new(), version, print };
+        task.choice = if order.into.is_some() {
+            let by = order.partition_by.as_deref().map(Stamp::list);
+            let copied = Copied { of: order.dataset.clone(), by, through: version };
+            files.retain(|file| file.copied().is_some_and(|it| it.of == copied.of));
+            let (mut sources, mut lost) = (Vec::new(), BTreeSet::new());
+            for folder in &part.sources {
+                sources.extend(self.files_in(rules, folder, version).await?);
+                lost.extend(lost_in(rows, rules, folder).await?);
+            }
+            let has_lost = |through| lost.iter().any(|(since, until)| (since..until).contains(&&through));
+            order.aim.copy(&part.folder, &copied, sources, files, has_lost)
+        } else {
+            order.aim.in_place(files)
+        };
+        let unfit = std::mem::take(&mut task.choice.left).into_iter();
+        task.left.extend(unfit.map(|(key, reason)| Left { key: key.into(), reason }));
+        if task.choice.piles.is_empty() {
+            return Ok(Task { choice: Choice::default(), ..task });
+        }
+        let mark = MARKS.row().bytes(&part.folder).get(rows).await?.filter(|_| order.into.is_none());
+        if let Some(mark) = mark.filter(|mark| mark.aim == order.aim && mark.print.0 == print.to_be_bytes()) {
+            task.left.extend(mark.left);
+        } else if let Some(reason) = obstacle(rows, &policy, part, &task, self.store.now()).await? {
+            task.left.push(Left { key: part.folder.clone(), reason });
+        } else {
+            let name = |pile| super::swap::output_key(pile, plan.job, 0).map(Address::main);
+            task.choice.piles.iter().try_for_each(|pile| super::swap::permit(&policy, &name(pile)?).map(drop))?;
+            return Ok(task);
+        }
+        Ok(Task { choice: Choice::default(), ..task })
+    }
+
+    /// Reads no file, so it cannot know which have schemas that will not merge.
+    pub(super) async fn dry_run(&self, mut job: Job, order: Order) -> Result<Job> {
+        let plan = self.plan_order(job.id, order).await?;
+        let mut progress = Progress { partitions: plan.parts.len() as u64, ..Progress::default() };
+        for part in &plan.parts {
+            let task = self.choose(&plan, part).await?;
+            let sizes = task.choice.piles.iter().map(|pile| pile.files.iter().map(|file| file.size).sum::<u64>());
+            let files_after = sizes.clone().map(|size| size.div_ceil(plan.aim().target_size).max(1)).sum();
+            let replaced = task.inputs().filter(|file| file.key.starts_with(&part.folder)).count() as u64;
+            if files_after > 0 {
+                let (partition, files) = (part.folder.clone(), task.inputs().count() as u64);
+                job.foresee(PlannedStep { partition, files, bytes: sizes.sum(), files_after });
+                job.work.deleted += replaced;
+            }
+            progress.pass(task.files - replaced + files_after, task.left);
+        }
+        job.advance(progress);
+        Ok(Job { state: JobState::Planned, ..job })
+    }
+
+    /// Whether an erasure has been asked for where this partition's files come from or go.
+    pub async fn is_erasing(&self, part: &Part) -> Result<bool> {
+        for folder in part.sources.iter().chain([&part.folder]) {
+            if erasing(self.store.rows(), folder).await?.is_some() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}

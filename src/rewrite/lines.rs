@@ -1,0 +1,223 @@
+//! Merges JSON Lines. An object's text is never parsed and printed again, so no number or escape changes.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::io::{self, BufWriter, Write};
+use std::sync::Arc;
+
+use arrow_array::builder::{BinaryBuilder, Float64Builder, StringBuilder};
+use arrow_array::cast::AsArray as _;
+use arrow_array::{ArrayRef, RecordBatch};
+use serde::de::IgnoredAny;
+use serde_json::value::RawValue;
+
+use super::sort::Sorter;
+use super::{Body, Fault, Input, Recipe, Spool, Step, blame, limits};
+use crate::dataset::read::lines::{Line, Lines};
+use crate::dataset::read::{BOM, Compression, Format, Text, text_limit};
+use crate::dataset::same_name;
+
+pub const CSV: &str = "it is CSV, and only Parquet and JSON Lines are compacted";
+
+type Object<'a> = HashMap<Cow<'a, str>, &'a RawValue>;
+
+/// Reads a file to its end, since one broken line would spoil the file that it was merged into.
+pub fn check(index: usize, input: &Input) -> Step<(Compression, u64)> {
+    let mut rows = 0;
+    let compression = each_object(index, input, |line, json| {
+        rows += 1;
+        serde_json::from_str::<IgnoredAny>(json).map(drop).map_err(|error| blame(index)(line.refused(&error)))
+    })?;
+    Ok((compression, rows))
+}
+
+/// The rows of an output, which has no blank line.
+pub fn count(output: &Body) -> io::Result<u64> {
+    let (mut lines, mut rows) = (Lines::new(Text::open(".jsonl", output.reader(0), u64::MAX)?.body), 0);
+    while lines.read()?.is_some() {
+        rows += 1;
+    }
+    Ok(rows)
+}
+
+fn each_object(index: usize, input: &Input, mut visit: impl FnMut(&Line, &str) -> Step<()>) -> Step<Compression> {
+    let text = Text::open(&input.key, input.body.reader(0), text_limit(input.body.size())).map_err(blame(index))?;
+    if text.format != Format::JsonLines {
+        return Err(Fault::Input(index, CSV.into()));
+    }
+    let mut lines = Lines::new(text.body);
+    while let Some(line) = lines.read().map_err(blame(index))? {
+        if let Some(json) = line.json().map_err(blame(index))? {
+            visit(&line, &json)?;
+        }
+    }
+    Ok(text.compression)
+}
+
+pub fn merge(compression: Compression, members: &[(usize, &Input)], recipe: &Recipe, spool: &Spool) -> Step<Vec<Body>> {
+    let mut files = Files { compression, spool, target_size: recipe.target_size, open: None, done: Vec::new() };
+    if recipe.cluster_by.is_empty() {
+        each_row(members, recipe, |row, _| Ok(files.write(row)?))?;
+        return Ok(files.finish()?);
+    }
+    let mut batch = Batch::new(recipe.cluster_by.len());
+    let keys = Box::new(|batch: &RecordBatch| Ok(batch.columns()[1..].to_vec()));
+    let mut sorter = Sorter::new(batch.take()?.schema(), keys, recipe)?;
+    each_row(members, recipe, |row, values| {
+        batch.push(row, values);
+        let is_full = batch.rows == limits::BATCH_ROWS || batch.lines.values_slice().len() > recipe.memory / 32;
+        if is_full { sorter.push(batch.take()?) } else { Ok(()) }
+    })?;
+    sorter.push(batch.take()?)?;
+    sorter.finish(&mut |sorted| {
+        Ok(sorted.column(0).as_binary::<i32>().iter().flatten().try_for_each(|row| files.write(row))?)
+    })?;
+    Ok(files.finish()?)
+}
+
+/// Gives each row as it is to be written, with the JSON of its clustering columns.
+fn each_row(
+    members: &[(usize, &Input)],
+    recipe: &Recipe,
+    mut visit: impl FnMut(&[u8], &[Option<&str>]) -> Step<()>,
+) -> Step<()> {
+    for (index, input) in members {
+        let lifted: Vec<_> = recipe.lifted.iter().filter_map(|it| Some((&*it.name, it.json(&input.key)?))).collect();
+        each_object(*index, input, |line, json| {
+            recipe.require_running()?;
+            let row = line.raw.strip_prefix(BOM).unwrap_or(line.raw).trim_ascii();
+            if lifted.is_empty() && recipe.cluster_by.is_empty() {
+                return visit(row, &[]);
+            }
+            let object: Object = serde_json::from_str(json).map_err(|error| blame(*index)(line.refused(&error)))?;
+            let own = |name: &str| {
+                let respelt = || object.iter().find(|(key, _)| same_name(key, name)).map(|(_, value)| value);
+                object.get(name).or_else(respelt).map(|value| value.get())
+            };
+            let added: Vec<_> = lifted.iter().filter(|(name, _)| own(name).is_none()).collect();
+            let from_path = |name: &str| added.iter().find(|it| same_name(it.0, name)).map(|it| &*it.1);
+            let values: Vec<_> = recipe.cluster_by.iter().map(|name| own(name).or_else(|| from_path(name))).collect();
+            let mut whole = row[..row.len() - 1].to_vec();
+            for (at, (name, value)) in added.iter().enumerate() {
+                let comma = if at == 0 && object.is_empty() { "" } else { "," };
+                write!(whole, "{comma}{}:{value}", serde_json::Value::from(*name))?;
+            }
+            whole.push(b'}');
+            visit(&whole, &values)
+        })?;
+    }
+    Ok(())
+}
+
+/// Rows on their way to the sort: the line, and then each clustering column as a number and as text.
+struct Batch {
+    lines: BinaryBuilder,
+    keys: Vec<(Float64Builder, StringBuilder)>,
+    rows: usize,
+}
+
+impl Batch {
+    fn new(columns: usize) -> Self {
+        Self { lines: BinaryBuilder::new(), keys: (0..columns).map(|_| Default::default()).collect(), rows: 0 }
+    }
+
+    fn push(&mut self, row: &[u8], values: &[Option<&str>]) {
+        self.lines.append_value(row);
+        self.rows += 1;
+        for ((number, text), json) in self.keys.iter_mut().zip(values) {
+            let json = json.filter(|json| *json != "null");
+            number.append_option(json.and_then(|json| json.parse().ok()));
+            text.append_option(json.map(|json| serde_json::from_str(json).unwrap_or_else(|_| json.to_owned())));
+        }
+    }
+
+    fn take(&mut self) -> Step<RecordBatch> {
+        self.rows = 0;
+        let mut columns: Vec<ArrayRef> = vec![Arc::new(self.lines.finish())];
+        for (number, text) in &mut self.keys {
+            columns.extend([Arc::new(number.finish()) as ArrayRef, Arc::new(text.finish())]);
+        }
+        let named = columns.into_iter().enumerate().map(|(at, column)| (at.to_string(), column, true));
+        Ok(RecordBatch::try_from_iter_with_nullable(named)?)
+    }
+}
+
+enum Encoder {
+    Plain(Spool),
+    Gzip(flate2::write::GzEncoder<Spool>),
+    Zstd(zstd::Encoder<'static, Spool>),
+}
+
+impl Encoder {
+    fn inner(&mut self) -> &mut dyn Write {
+        match self {
+            Self::Plain(spool) => spool,
+            Self::Gzip(encoder) => encoder,
+            Self::Zstd(encoder) => encoder,
+        }
+    }
+}
+
+impl Write for Encoder {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.inner().write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.inner().flush()
+    }
+}
+
+/// Writes lines into files of about the target size.
+struct Files<'a> {
+    compression: Compression,
+    spool: &'a Spool,
+    target_size: u64,
+    open: Option<BufWriter<Encoder>>,
+    done: Vec<Body>,
+}
+
+impl Files<'_> {
+    fn write(&mut self, row: &[u8]) -> io::Result<()> {
+        let mut file = self.current()?;
+        file.write_all(row)?;
+        file.write_all(b"\n")?;
+        if self.spool.written() >= self.target_size {
+            return self.close(file);
+        }
+        self.open = Some(file);
+        Ok(())
+    }
+
+    fn current(&mut self) -> io::Result<BufWriter<Encoder>> {
+        if let Some(file) = self.open.take() {
+            return Ok(file);
+        }
+        let encoder = match self.compression {
+            Compression::None => Encoder::Plain(self.spool.clone()),
+            Compression::Gzip => Encoder::Gzip(flate2::write::GzEncoder::new(self.spool.clone(), Default::default())),
+            Compression::Zstd => {
+                Encoder::Zstd(zstd::Encoder::new(self.spool.clone(), zstd::DEFAULT_COMPRESSION_LEVEL)?)
+            }
+        };
+        Ok(BufWriter::with_capacity((self.target_size / 16).min(64 << 10) as usize, encoder))
+    }
+
+    fn close(&mut self, file: BufWriter<Encoder>) -> io::Result<()> {
+        let spool = match file.into_inner()? {
+            Encoder::Plain(spool) => spool,
+            Encoder::Gzip(encoder) => encoder.finish()?,
+            Encoder::Zstd(encoder) => encoder.finish()?,
+        };
+        self.done.push(spool.cut()?);
+        Ok(())
+    }
+
+    fn finish(mut self) -> io::Result<Vec<Body>> {
+        if self.open.is_some() || self.done.is_empty() {
+            let file = self.current()?;
+            self.close(file)?;
+        }
+        Ok(self.done)
+    }
+}
