@@ -98,7 +98,7 @@ fn differ([old, new]: &[Option<Entry>; 2]) -> bool {
 impl Gate {
     pub async fn create_tag(&self, caller: &Caller, name: &str, at: Option<&Ref>) -> Result<TagInfo> {
         if at.is_none() {
-            self.catch_up_for(&caller.principal).await?;
+            self.catch_up_for(&caller.principal, &[Action::Maintain], "").await?;
         }
         let mut tx = self.store.begin().await?;
         caller.require(&tx.policy().await?.rules, Action::Maintain)?;
@@ -200,6 +200,7 @@ impl Gate {
         caller.require_own_key()?;
         let (who, named) = (&caller.principal, ObjectKey::new(prefix)?);
         let folder = if named.is_marker() { prefix.to_owned() } else { format!("{prefix}/") };
+        self.catch_up_for(who, &[Action::Write], prefix).await?;
         let mut tx = self.store.begin().await?;
         let policy = tx.policy().await?;
         policy.rules.admit_replace(who, &folder)?;

@@ -117,3 +117,16 @@ fn a_cutover_by_restart_reconciles_too() {
     lake.resume();
     assert_eq!(lake.root.list(STRIPE), [raw("last")]);
 }
+
+#[test]
+fn a_direct_write_conflicts_with_a_transaction_and_shows_in_a_plan() {
+    let lake = Setup::new().rules(&migrating_rules()).start();
+    let (id, job) = lake.root.begin(json!({}));
+    job.put(&raw("a.csv"), "n\n1\n").ok();
+    write_directly(&lake, &raw("a.csv"), "n\n2\n");
+    lake.root.commit(&id).refused(409, "Conflict");
+    lake.settle();
+    write_directly(&lake, &raw("b.csv"), "n\n3\n");
+    let plan = lake.cli("dataset plan raw/source=stripe/entity=charges --where n>0").json();
+    assert_eq!(plan["keys"], json!([raw("a.csv"), raw("b.csv")]));
+}

@@ -85,10 +85,20 @@ struct Waiting {
 }
 
 impl AccessLog {
+    /// When each key was last used, among the records that wait.
+    pub(super) fn last_uses(&self) -> BTreeMap<String, Time> {
+        last_uses(&self.waiting.lock().records)
+    }
+
     pub(super) fn push(&self, record: AccessRecord) {
         let mut waiting = self.waiting.lock();
         if waiting.records.len() < WAITING_RECORDS { waiting.records.push(record) } else { waiting.lost += 1 }
     }
+}
+
+fn last_uses(records: &[AccessRecord]) -> BTreeMap<String, Time> {
+    let uses: BTreeMap<_, _> = records.iter().map(|record| (&record.access_key, record.time)).collect();
+    uses.into_iter().map(|(access_key, time)| (access_key.clone(), time)).collect()
 }
 
 /// Where the batches of the minute that holds `time` begin.
@@ -123,8 +133,7 @@ impl Gate {
                 batch.take_while(|record| minute(record) == minute(&records[0])).cloned().collect()
             };
             let (count, first) = (batch.len(), batch[0].time);
-            let last_uses: BTreeMap<_, _> = batch.iter().map(|it| (it.access_key.clone(), it.time)).collect();
-            self.note_key_uses(last_uses).await?;
+            self.note_key_uses(last_uses(&batch)).await?;
             // The id sorts by the first record's time, which keeps batches in order.
             let path = format!("{}-{}.jsonl.gz", minute_of(first), crate::model::Id::new(first));
             let body = tokio::task::spawn_blocking(move || encode(&batch)).await?.map_err(damaged)?;
@@ -244,4 +253,53 @@ fn decode(bytes: &[u8]) -> std::io::Result<Vec<AccessRecord>> {
 
 fn damaged(cause: std::io::Error) -> Error {
     Code::InternalError.because("a batch of the access log could not be encoded").caused_by(cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::gate::testing::{BUCKET, TestLake};
+
+    fn read(lake: &TestLake, key: &str) {
+        let (principal, address) = (&Principal::root(), [127, 0, 0, 1].into());
+        let (access_key, operation) = ("root", "GetObject");
+        lake.gate.observe(Visit { access_key, principal, address, operation, bucket: BUCKET, key, error: None });
+    }
+
+    async fn keys(lake: &TestLake, mut query: LogQuery) -> Vec<String> {
+        let mut keys = Vec::new();
+        loop {
+            let page = lake.gate.reads(&lake.root, &query).await.unwrap();
+            keys.extend(page.items.into_iter().map(|record| record.key));
+            query.after = page.next;
+            if query.after.is_none() {
+                return keys;
+            }
+        }
+    }
+
+    #[tokio::test]
+    async fn records_are_paged_in_order_found_by_period_and_removed_when_old() {
+        let lake = TestLake::new(Some("[access_log]\nkeep = \"3d\"")).await;
+        for day in 1..=4 {
+            for file in ["a", "b", "c"] {
+                read(&lake, &format!("{day}{file}"));
+            }
+            lake.advance(Duration::from_hours(24)).await;
+        }
+        let all = keys(&lake, LogQuery { limit: Some(2), ..LogQuery::default() }).await;
+        assert_eq!(all.concat(), "1a1b1c2a2b2c3a3b3c4a4b4c");
+        let noon = "2026-05-02T12:00:00Z".parse().ok();
+        assert_eq!(keys(&lake, LogQuery { from: noon, to: noon, ..LogQuery::default() }).await, all[3..6]);
+        lake.gate.expire_access_log().await.unwrap();
+        assert_eq!(keys(&lake, LogQuery::default()).await, all[3..]);
+    }
+
+    #[tokio::test]
+    async fn lost_records_show_in_every_answer() {
+        let lake = TestLake::new(None).await;
+        lake.gate.access.waiting.lock().lost = 7;
+        let query = LogQuery { prefix: Some("raw/".into()), ..LogQuery::default() };
+        assert_eq!(lake.gate.reads(&lake.root, &query).await.unwrap().items[0].outcome, "7 records lost");
+    }
 }

@@ -84,8 +84,7 @@ impl Gate {
     /// Oldest first, revoked ones included.
     pub async fn list_keys(&self, caller: &Caller) -> Result<Vec<KeyInfo>> {
         caller.require_oversight(&self.store.policy().await?.rules)?;
-        // Uses reach the catalog with the access log. If the bucket is down, they are merely late.
-        let _ = self.write_access_log().await;
+        self.note_key_uses(self.access.last_uses()).await?;
         let mut keys = Vec::new();
         for key in KEYS.row().all(self.store.rows()).await? {
             keys.push(KeyInfo::of(self.store.rows(), key).await?);

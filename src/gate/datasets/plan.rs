@@ -8,7 +8,11 @@ use crate::model::{Action, Result};
 
 impl Gate {
     pub async fn plan(&self, caller: &Caller, PlanQuery { name, condition, at }: PlanQuery) -> Result<DatasetPlan> {
-        let (name, viewer) = (check_name(&name)?, self.viewer(caller).await?);
+        let name = check_name(&name)?;
+        if at.is_none() {
+            self.catch_up_for(&caller.principal, &[Action::List], &format!("{name}/")).await?;
+        }
+        let viewer = self.viewer(caller).await?;
         let past = self.version_named(at.as_ref()).await?;
         let version = past.unwrap_or(self.store.head().await?.version);
         let tally = viewer.survey(name, Depth::Totals, past).await?.tally;

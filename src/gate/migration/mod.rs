@@ -3,6 +3,8 @@
 
 mod adopt;
 mod hash;
+#[cfg(test)]
+mod tests;
 
 use std::time::Duration;
 
@@ -17,7 +19,7 @@ use crate::model::{Action, Error, ObjectKey, Origin, Principal, Result};
 use crate::rules::{Kind, Resource, Rules};
 use crate::store::Commit;
 use crate::store::bytes::{Difference, Span};
-use crate::store::catalog::RETIRED;
+use crate::store::catalog::{LIVE, RETIRED};
 
 /// How often a look is repeated when another request records the same key first, perhaps from an earlier look.
 const LOOKS: usize = 8;
@@ -28,12 +30,6 @@ type Matters<'a> = &'a (dyn Fn(&str, bool) -> bool + Sync);
 /// Direct jobs' temporary files come and go, and must not reach a reader.
 fn is_followed(rules: &Rules, key: &str, known: bool) -> bool {
     rules.is_migrating(key) && (known || rules.kind(Resource::main(key)) != Kind::Scratch)
-}
-
-impl Site {
-    fn follows_bucket(&self) -> bool {
-        self.is_live && self.view.bucket.is_main()
-    }
 }
 
 impl Gate {
@@ -47,7 +43,7 @@ impl Gate {
         };
         let migrating = keys.iter().filter(|key| is_followed(rules, key, false) && is_granted(key));
         let migrating: Vec<_> = migrating.map(|key| (*key).clone()).collect();
-        if migrating.is_empty() || !site.follows_bucket() {
+        if migrating.is_empty() || site.snapshot.is_some() || !site.view.bucket.is_main() {
             return Ok(site);
         }
         for _ in 0..LOOKS {
@@ -71,7 +67,7 @@ impl Gate {
         let rules = &site.policy.rules;
         let mut prefixes = rules.migrating_under(&query.prefix);
         prefixes.retain(|prefix| rules.allows_below(&caller.principal, Action::List, Resource::main(prefix)));
-        if prefixes.is_empty() || query.version.is_some() || !site.follows_bucket() {
+        if prefixes.is_empty() || query.version.is_some() || !site.is_live || !site.view.bucket.is_main() {
             return Ok(site);
         }
         // One file that the caller can see is enough to show its folder.
@@ -87,7 +83,7 @@ impl Gate {
                 if let Some(rest) = &mut left
                     && let Some(last) = rest.after.clone().and_then(|last| ObjectKey::new(last).ok())
                     && let Some(folder) = shown_folder(&last)
-                    && crate::store::catalog::LIVE.at(&site.address(&last)).exists(self.store.rows()).await?
+                    && LIVE.at(&site.address(&last)).exists(self.store.rows()).await?
                 {
                     rest.skip(&folder);
                 }
@@ -96,12 +92,11 @@ impl Gate {
         self.site(caller, bucket).await
     }
 
-    /// Catches up with all that `who` could read, for a view that will not move afterwards.
-    pub(super) async fn catch_up_for(&self, who: &Principal) -> Result<()> {
+    /// Catches up with each migrating part of `under` in which `who` has one of the actions.
+    pub(super) async fn catch_up_for(&self, who: &Principal, actions: &[Action], under: &str) -> Result<()> {
         let rules = &self.store.policy().await?.rules;
-        for prefix in rules.migrating_under("") {
-            let actions = [Action::List, Action::Read, Action::Write, Action::Maintain];
-            if actions.into_iter().any(|action| rules.allows_below(who, action, Resource::main(&prefix))) {
+        for prefix in rules.migrating_under(under) {
+            if actions.iter().any(|action| rules.allows_below(who, *action, Resource::main(&prefix))) {
                 self.catch_up(&prefix, &|key, known| is_followed(rules, key, known)).await?;
             }
         }

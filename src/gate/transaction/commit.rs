@@ -10,7 +10,9 @@ use crate::gate::caller::transaction_key;
 use crate::gate::datasets::{Vetted, observe_lineage};
 use crate::gate::object::admit;
 use crate::gate::{Caller, Gate};
-use crate::model::{Address, BucketId, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits};
+use crate::model::{
+    Action, Address, BucketId, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits,
+};
 use crate::rules::{Attempt, Kind, Op, Permit, Route};
 use crate::store::Tx;
 use crate::store::bytes::{CONTENT, SLOTS};
@@ -33,6 +35,11 @@ impl Gate {
     /// A refusal or a conflict publishes nothing, and leaves the transaction open.
     pub async fn commit(&self, caller: &Caller, id: Id) -> Result<Committed> {
         let (rules, mut vetted) = (&self.store.policy().await?.rules, Vetted::default());
+        // What direct jobs wrote since the transaction began must count as a conflict too.
+        if !rules.migrating_under("").is_empty() {
+            let owner = super::owned(self.store.rows(), rules, caller, id).await?.principal;
+            self.catch_up_for(&owner, &[Action::Write], "").await?;
+        }
         if rules.zones().iter().any(|zone| zone.schema_compatible)
             && super::owned(self.store.rows(), rules, caller, id).await?.state == State::Open
         {

@@ -89,7 +89,7 @@ impl Gate {
         }
         let replace = folders(&begin.replace)?;
         if begin.at.is_none() {
-            self.catch_up_for(&caller.principal).await?;
+            self.catch_up_for(&caller.principal, &[Action::List, Action::Read, Action::Write], "").await?;
         }
 
         let mut tx = self.store.begin().await?;

@@ -1,0 +1,206 @@
+"""The bucket under the gateway: the policy and lifecycle that `rules backing` prints, and archived objects."""
+
+import http.client
+import json
+import secrets
+import threading
+from collections.abc import Iterator
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from typing import Any
+
+import pytest
+from botocore.exceptions import ClientError
+
+from harness.gateway import ZONES
+from harness.s3 import Key
+from harness.servers import run_minio
+from harness.tools import failure_of, run
+
+ROLE = "arn:aws:iam::123456789012:role/"
+RAW = "raw/source=a/entity=b/ingestion_date=2026-05-01/file"
+RULES = (
+    ZONES
+    + f"""migrating = ["sandbox/legacy/"]
+
+[backing]
+gateway = ["{ROLE}gateway"]
+auditors = ["{ROLE}auditor"]
+
+[[backing.readers]]
+to = ["{ROLE}warehouse"]
+on = ["processed/"]
+"""
+)
+
+
+def mc(server: Key, *arguments: str | Path) -> None:
+    run("mc", *arguments, env={"MC_HOST_store": f"http://{server.access_key}:{server.secret_key}@{server.address}"})
+
+
+def statements_for(policy: Any, role: str) -> Iterator[Any]:
+    """The statements that AWS would apply to `role`. MinIO knows no `aws:PrincipalArn`, so they are chosen here."""
+    for statement in policy["Statement"]:
+        statement = dict(statement)
+        principal = statement.pop("Principal")
+        if principal != "*":
+            applies = ROLE + role in principal["AWS"]
+        else:
+            ((test, names),) = statement.pop("Condition").items()
+            applies = (ROLE + role in names["aws:PrincipalArn"]) == (test == "ArnEquals")
+        if applies:
+            yield statement
+
+
+def user(bucket: Key, statements: list[Any], folder: Path) -> Key:
+    key = replace(bucket, access_key=f"user-{secrets.token_hex(6)}", secret_key=secrets.token_hex(16))
+    document = folder / f"{key.access_key}.json"
+    document.write_text(json.dumps({"Version": "2012-10-17", "Statement": statements}))
+    mc(bucket, "admin", "user", "add", "store", key.access_key, key.secret_key)
+    mc(bucket, "admin", "policy", "create", "store", key.access_key, document)
+    mc(bucket, "admin", "policy", "attach", "store", key.access_key, "--user", key.access_key)
+    return key
+
+
+def is_allowed(action: Any, *arguments: object) -> bool:
+    try:
+        action(*arguments)
+    except ClientError as error:
+        if error.response["Error"]["Code"] != "AccessDenied":
+            raise
+        return False
+    return True
+
+
+def test_the_policy_lets_the_gateway_work_and_shuts_out_the_rest(minio, start_gateway, tmp_path):
+    bucket = minio.new_bucket()
+    lake = start_gateway(backing=bucket, rules=RULES)
+    policy = lake.cli("rules", "backing", "--for", "s3")["policy"]
+    assert "MalformedPolicy" in failure_of(bucket.s3.put_bucket_policy, Bucket=bucket.bucket, Policy=json.dumps(policy))
+    everything = {"Effect": "Allow", "Action": ["s3:*"], "Resource": [f"arn:aws:s3:::{bucket.bucket}/*"]}
+    gateway = user(bucket, [*statements_for(policy, "gateway")], tmp_path)
+    auditor, warehouse, intruder = (
+        user(bucket, [everything, *statements_for(policy, role)], tmp_path)
+        for role in ("auditor", "warehouse", "intruder")
+    )
+
+    lake.stop()
+    lake.env |= gateway.env
+    lake.start()
+    lake.root.put(RAW, b"raw")
+    lake.root.put("processed/gone", b"x")
+    lake.root.s3.delete_object(Bucket="lake", Key="processed/gone")
+    large = tmp_path / "large"
+    large.write_bytes(secrets.token_bytes(11 << 20))
+    lake.root.put("processed/table", b"old")
+    lake.root.s3.upload_file(large, "lake", "processed/table")
+    lake.assert_settled()
+
+    ledger = bucket.keys("_lakegate/ledger/")[0]
+    reads = {
+        name: [is_allowed(key.get, path) for path in (RAW, "processed/table", ledger)]
+        for name, key in {"auditor": auditor, "warehouse": warehouse, "intruder": intruder}.items()
+    }
+    assert reads == {"auditor": [True] * 3, "warehouse": [False, True, False], "intruder": [False] * 3}
+    assert warehouse.keys("processed/") == ["processed/table"]
+    assert not is_allowed(warehouse.keys, "raw/")
+    for key in (auditor, warehouse, intruder):
+        for path in (RAW, "processed/table", ledger):
+            assert not is_allowed(key.put, path, b"forged")
+            assert "AccessDenied" in failure_of(key.s3.delete_object, Bucket=bucket.bucket, Key=path)
+    intruder.put("sandbox/legacy/file", b"direct")
+    assert intruder.get("sandbox/legacy/file") == lake.root.get("sandbox/legacy/file") == b"direct"
+
+
+def test_minio_takes_the_lifecycle_once_it_has_a_tier_of_that_name(start_gateway, minio, tmp_path):
+    (tmp_path / "hot").mkdir()
+    cold = minio.new_bucket()
+    # A tier belongs to the whole server, so this test has one of its own.
+    with run_minio(tmp_path / "hot") as hot:
+        bucket = hot.new_bucket()
+        lake = start_gateway(backing=bucket)
+        lifecycle = lake.cli("rules", "backing", "--for", "s3")["lifecycle"]
+        lake.stop()
+        remote = ["--endpoint", cold.endpoint, "--access-key", cold.access_key, "--secret-key", cold.secret_key]
+        mc(bucket, "ilm", "tier", "add", "minio", "store", "GLACIER_IR", *remote, "--bucket", cold.bucket)
+        transition, abandoned = lifecycle["Rules"]
+        configure = bucket.s3.put_bucket_lifecycle_configuration
+
+        configure(Bucket=bucket.bucket, LifecycleConfiguration={"Rules": [transition]})
+
+        (stored,) = bucket.s3.get_bucket_lifecycle_configuration(Bucket=bucket.bucket)["Rules"]
+        assert stored["Filter"] == {"Prefix": "raw/"}
+        assert stored["Transitions"] == [{"Days": 90, "StorageClass": "GLACIER_IR"}]
+        assert failure_of(configure, Bucket=bucket.bucket, LifecycleConfiguration={"Rules": [abandoned]})
+
+
+class Archive(ThreadingHTTPServer):
+    """Stands in front of MinIO, which has no archive, and answers for one object as S3 does for an archived one."""
+
+    def __init__(self, store: Key) -> None:
+        super().__init__(("127.0.0.1", 0), ArchiveHandler)
+        self.store = store
+        self.archived = False
+        self.restores: list[bytes] = []
+
+
+class ArchiveHandler(BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    server: Archive
+
+    def handle_any(self) -> None:
+        archive, body = self.server, self.rfile.read(int(self.headers["Content-Length"] or 0))
+        is_archived = archive.archived and "/file" in self.path
+        if is_archived and self.command == "POST":
+            archive.restores.append(body)
+            self.reply(202 if len(archive.restores) == 1 else 409, [], b"")
+        elif "?restore" in self.path or (is_archived and self.command == "GET"):
+            self.reply(403, [], b"<Error><Code>InvalidObjectState</Code></Error>")
+        else:
+            onward = http.client.HTTPConnection(archive.store.address)
+            onward.request(self.command, self.path, body, dict(self.headers))
+            answer = onward.getresponse()
+            self.reply(answer.status, answer.getheaders(), answer.read())
+            onward.close()
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = handle_any
+
+    def reply(self, status: int, headers: list[tuple[str, str]], body: bytes) -> None:
+        self.send_response_only(status)
+        fields = {"Content-Length": str(len(body)), **dict(headers)}
+        fields.pop("Transfer-Encoding", None)
+        for name, value in fields.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+
+@pytest.fixture
+def archive(minio) -> Iterator[Archive]:
+    with Archive(minio.new_bucket()) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def test_an_archived_object_is_refused_restored_on_request_and_unchecked_by_audits(archive, start_gateway):
+    lake = start_gateway(backing=replace(archive.store, endpoint=f"http://127.0.0.1:{archive.server_port}"))
+    lake.root.put(RAW, b"raw")
+    lake.settle()
+
+    def restore() -> Any:
+        return lake.root.s3.restore_object(Bucket="lake", Key=RAW, RestoreRequest={"Days": 3})
+
+    assert "not archived" in failure_of(restore)
+    archive.archived = True
+    assert "InvalidObjectState" in failure_of(lake.root.get, RAW)
+    assert lake.root.s3.head_object(Bucket="lake", Key=RAW)["ContentLength"] == 3
+    assert restore()["ResponseMetadata"]["HTTPStatusCode"] == 202
+    assert b"<Days>3</Days>" in archive.restores[0]
+    assert "RestoreAlreadyInProgress" in failure_of(restore)
+    verdict = lake.cli("audit", "verify", "--deep")
+    assert (verdict["ok"], verdict["unchecked"]["archived"]) == (True, 1)
+
+    archive.archived = False
+    assert lake.root.get(RAW) == b"raw"
