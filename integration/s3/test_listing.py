@@ -1,5 +1,7 @@
 """ListObjects, ListObjectsV2 and ListObjectVersions, against the AWS API reference."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 
 from harness.bucket import AWKWARD_KEYS, etag, refusal
@@ -59,6 +61,15 @@ def test_max_keys_starts_at_zero(bucket, operation):
     assert (names(page), page["IsTruncated"]) == (([], []), False)
     for bad in [{"MaxKeys": -1}, {"MaxKeys": "many"}, {"EncodingType": "base64"}]:
         assert refusal(listing, **bad) == (400, "InvalidArgument")
+
+
+def test_a_page_holds_at_most_a_thousand_keys(bucket):
+    keys = [f"{number:04}" for number in range(1001)]
+    with ThreadPoolExecutor(16) as pool:
+        list(pool.map(bucket.put, keys))
+    for operation in LISTINGS:
+        page = getattr(bucket, operation)(MaxKeys=5000)
+        assert (names(page), page["IsTruncated"]) == ((keys[:1000], []), True)
 
 
 def test_markers_need_not_be_keys(bucket):

@@ -1,6 +1,7 @@
 """The multipart family, against the AWS API reference."""
 
 import base64
+import io
 import random
 
 import pytest
@@ -31,6 +32,16 @@ def test_a_single_part_may_be_small_and_replaces_the_object(bucket, body):
     assert bucket.get("k") == b"content"
     assert upload.complete([part | {"ETag": part["ETag"].strip('"')}])["ETag"] == etag(body, multipart=True)
     assert bucket.get("k") == body
+
+
+def test_the_transfer_manager_uploads_copies_and_downloads_in_parallel_parts(bucket):
+    body, received = FIRST * 5, io.BytesIO()
+    bucket.upload_fileobj(Fileobj=io.BytesIO(body), Key="k")
+    bucket.copy(CopySource=bucket.source("k"), Key="copy")
+    bucket.download_fileobj(Key="copy", Fileobj=received)
+    assert received.getvalue() == body
+    assert bucket.head_object(Key="k")["ETag"] == bucket.head_object(Key="copy")["ETag"]
+    assert bucket.head_object(Key="copy", ChecksumMode="ENABLED")["ChecksumType"] == "FULL_OBJECT"
 
 
 def test_a_bad_completion_is_refused_and_can_be_mended(bucket):
