@@ -1,10 +1,11 @@
 //! lakegate: an S3 gateway that makes a plain bucket a governed data lake. The product is the binary.
 //!
 //! A module imports only those listed before it: `model`, `rules`, `dataset`, `rewrite`, `store`, `gate`, `maintenance`,
-//! `s3` and `api`, `server`, `cli`.
+//! `s3`, `api` and `console`, `server`, `cli`.
 
 mod api;
 mod cli;
+mod console;
 mod dataset;
 mod gate;
 mod maintenance;

@@ -6,11 +6,13 @@ mod auth;
 pub mod datasets;
 mod error;
 mod extract;
+mod files;
 mod history;
 pub mod jobs;
 pub mod keys;
 mod log;
 pub mod migration;
+mod overview;
 pub mod rules;
 pub mod signature;
 pub mod status;
@@ -38,11 +40,13 @@ type Routes = OpenApiRouter<Gate>;
 fn resources() -> Routes {
     Routes::new()
         .merge(datasets::routes())
+        .merge(files::routes())
         .merge(history::routes())
         .merge(jobs::routes())
         .merge(keys::routes())
         .merge(log::routes())
         .merge(migration::routes())
+        .merge(overview::routes())
         .merge(rules::routes())
         .merge(status::routes())
         .merge(tags::routes())

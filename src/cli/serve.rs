@@ -1,5 +1,7 @@
 //! `serve`: runs the gateway, and tells a newcomer what to do with it. No secret is printed.
 
+use std::sync::Arc;
+
 use anyhow::Result;
 use serde_json::json;
 
@@ -25,7 +27,7 @@ impl Serve {
         server::logging::init(&self.options.logging);
         let mut signals = Signals::watch()?;
         let server = tokio::select! {
-            server = Server::start(&self.options, &cx.connection.data) => server?,
+            server = Server::start(&self.options, &cx.connection.data, Arc::new(SystemClock)) => server?,
             _ = signals.next() => return Ok(()),
         };
         let facts = json!({ "endpoint": server.endpoint, "bucket": server.gate.bucket(), "backing": server.backing });

@@ -35,7 +35,7 @@ pub use self::jobs::{
     Compaction, Expiry, Job, JobKind, JobState, Left, Merged, Part, Plan, PlannedStep, Progress, Task,
 };
 pub use self::migration::{Adopted, HashQuery, Hashed, OffLayout};
-pub use self::object::{Description, Found, ListQuery, Listing};
+pub use self::object::{Description, FileHistory, FolderItem, Found, ListQuery, Listing};
 pub use self::transaction::{Begin, Begun, Committed, State, TransactionDetail, TransactionInfo};
 pub use self::upload::{ChosenPart, Completion, Upload, UploadChecksum, UploadListing, UploadQuery};
 use crate::model::{Clock, Code, Principal, Result, check_bucket_name};
@@ -116,6 +116,12 @@ impl Gate {
 
     pub fn bucket(&self) -> &str {
         &self.settings.bucket
+    }
+
+    /// Makes the gate ready at once after its clock has jumped ahead, which lapses its claim and ages its ledger.
+    pub async fn follow_clock(&self) -> Result<()> {
+        self.store.renew_ownership().await?;
+        self.store.ship_through(self.store.head().await?.version).await
     }
 
     /// Fails with the reason if a write would be turned away now.

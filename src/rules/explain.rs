@@ -34,6 +34,14 @@ impl Rules {
         access.filter(|access| !access.actions.is_empty()).collect()
     }
 
+    /// The folders of the main bucket at which access may change: the zones, and where each pattern starts.
+    pub fn landmarks(&self) -> Vec<String> {
+        let patterns = self.grants.iter().flat_map(|grant| &grant.on).filter(|pattern| pattern.applies_in(None));
+        let folders = patterns.filter_map(|pattern| Some(&pattern.lead()[..=pattern.lead().rfind('/')?]));
+        let zones = self.zones().iter().map(|zone| zone.prefix.as_str());
+        zones.chain(folders).map(str::to_owned).collect::<std::collections::BTreeSet<_>>().into_iter().collect()
+    }
+
     pub fn explain(&self, who: &Principal, action: Action, on: Resource) -> Explanation {
         let by_grant =
             Explanation { allowed: self.allows(who, action, on), reason: self.deciding_grant(who, action, on) };

@@ -31,9 +31,9 @@ use self::data::DataFolder;
 use self::dispatch::{Dispatcher, FrontEnds};
 use self::secrets::Secrets;
 use crate::gate::{Gate, Settings};
-use crate::model::SystemClock;
+use crate::model::Clock;
 use crate::store::{backing, kv};
-use crate::{api, maintenance, s3};
+use crate::{api, console, maintenance, s3};
 
 const DEFAULT_BUCKET: &str = "lake";
 /// How long requests in flight may take to finish once the server is told to stop.
@@ -54,7 +54,7 @@ pub struct Server {
 
 impl Server {
     /// Returns once requests are being answered.
-    pub async fn start(options: &Options, data: &Path) -> Result<Self> {
+    pub async fn start(options: &Options, data: &Path, clock: Arc<dyn Clock>) -> Result<Self> {
         let rules = options.rules.as_deref().map(read_rules).transpose()?.map(|rules| rules.text().to_owned());
         let engine: kv::Engine = options.catalog.parse().context("--catalog is not valid")?;
         let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
@@ -90,13 +90,14 @@ impl Server {
             root_secret_key: secrets.root.pair.secret_key.clone(),
             rules,
         };
-        let gate = Gate::open(kv, backing.clone(), Arc::new(SystemClock), settings).await?;
+        let gate = Gate::open(kv, backing.clone(), clock, settings).await?;
         if let Ok(Ok(Some(example))) = tokio::time::timeout(FIRST_LOOK, gate.find_unrecorded()).await {
             tracing::warn!(example, "the bucket has files that the gateway does not show yet; run `lakegate adopt`");
         }
         dispatcher.open(FrontEnds {
             s3: s3::Service::new(gate.clone(), options.domain.clone())?,
             own: api::router(gate.clone())
+                .merge(console::router())
                 .merge(health::router(gate.clone()))
                 .merge(dispatcher.metrics.clone().router(gate.clone())),
         });
@@ -109,7 +110,7 @@ impl Server {
     }
 
     pub fn console(&self) -> String {
-        format!("{}/_lakegate/ui/", self.endpoint)
+        format!("{}{}", self.endpoint, console::PATH)
     }
 
     /// Lets requests in flight finish, unless another signal comes, and then closes the lake.

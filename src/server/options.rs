@@ -78,10 +78,10 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults, whatever the variables say, with only warnings logged.
+    /// The defaults, whatever the variables say, with only errors logged.
     pub fn local(listen: String, rules: PathBuf) -> Result<Self> {
         let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
-        let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "warn"])?)?;
+        let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "error"])?)?;
         Ok(Self { listen, rules: Some(rules), ..defaults })
     }
 }

@@ -5,6 +5,7 @@ mod support;
 mod access;
 mod api;
 mod cli;
+mod console;
 mod datasets;
 mod demo;
 mod grants;

@@ -60,6 +60,19 @@ pub fn page_views(day: usize, batch: u64) -> Vec<Value> {
     (batch * 25..(batch + 1) * 25).map(view).collect()
 }
 
+/// How many batches of page views one round of a day brings: the site is quiet at night.
+pub fn traffic(day: usize, round: usize) -> u64 {
+    1 + pick("traffic", day, round as u64, 2) + [0, 1, 3, 1][round % 4]
+}
+
+pub fn revenue(charges: &[Value]) -> Result<Vec<u8>> {
+    let total = |merchant| {
+        let amounts = charges.iter().filter(|it| it["merchant"] == merchant).filter_map(|it| it["amount"].as_u64());
+        json!({ "merchant": merchant, "amount": amounts.sum::<u64>() })
+    };
+    parquet(&MERCHANTS.map(total))
+}
+
 pub fn accounts_csv(day: usize) -> Vec<u8> {
     let line = |row| format!("acc_{row},{},{}\n", one_of(COUNTRIES, 0, row), 5 + pick("seats", day, row, 200));
     format!("account_id,country,seats\n{}", (0..40).map(line).collect::<String>()).into()

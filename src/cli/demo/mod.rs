@@ -1,16 +1,21 @@
 //! `demo`: a throwaway lake with something in it. It ignores the variables of `serve`, so it cannot touch a real lake.
 
+mod clock;
 mod files;
 mod story;
+
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
+use self::clock::Lagging;
+use self::story::Story;
 use super::client::Client;
 use super::output::fields;
 use super::serve::quoted;
 use super::{Context, progress, status};
-use crate::model::{Clock as _, SystemClock, Version};
+use crate::model::{Clock as _, SystemClock, Time, Version};
 use crate::server::{self, Options, Server, Signals};
 
 /// Start a throwaway lake with sample data, and print things to try
@@ -34,21 +39,27 @@ impl Demo {
         std::fs::write(&rules, include_str!("rules.toml"))?;
         let options = Options::local(self.listen, rules)?;
         server::logging::init(&options.logging);
-        let server = Server::start(&options, folder.path()).await?;
+        let now = SystemClock.now();
+        let clock = Arc::new(Lagging::at(story::beginning(now)?));
+        let server = Server::start(&options, folder.path(), clock.clone()).await?;
 
         let shown = tokio::select! {
-            Err(error) = show(cx, &server) => Err(error),
+            Err(error) = show(cx, &server, &clock, now) => Err(error),
             _ = signals.next() => Ok(()),
         };
         server.stop(&mut signals).await.and(shown)
     }
 }
 
-async fn show(cx: &Context, server: &Server) -> Result<()> {
+async fn show(cx: &Context, server: &Server, clock: &Lagging, now: Time) -> Result<()> {
     let spinner = progress::spinner("Filling the lake");
     let root = Client::new(&server.endpoint, server.root.pair.clone(), None)?;
-    let today = jiff::tz::Offset::UTC.to_datetime(SystemClock.now()).date();
-    let version = story::play(&root, today).await?.version;
+    let mut story = Story::begin(root.clone()).await?;
+    let advance = async |time| {
+        clock.advance_to(time);
+        Ok(server.gate.follow_clock().await?)
+    };
+    let version = story.play(now, advance).await?;
     status::fetch(&root, true, &spinner).await?;
     drop(spinner);
 
@@ -62,7 +73,7 @@ async fn show(cx: &Context, server: &Server) -> Result<()> {
         "access_key": key.access_key,
         "secret_key": secret,
     });
-    cx.out.one(&facts, |_| tour(server, secret, version, &story::charges_key(today)))
+    cx.out.one(&facts, |_| tour(server, secret, version, &story.charges_key()))
 }
 
 fn tour(server: &Server, secret: Option<&str>, version: Version, raw_key: &str) -> String {
@@ -86,6 +97,9 @@ Things to try, in another shell:
   lakegate rules explain root delete {raw_key}
   lakegate diff {tag} {version} processed/transactions/
   lakegate restore processed/transactions/ --at {tag}
+  lakegate dataset show raw/source=stripe/entity=charges
+  lakegate dataset health processed/page_views
+  lakegate compact processed/page_views
 
 Ctrl-C stops the demo and deletes its files."
     )

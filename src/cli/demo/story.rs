@@ -1,92 +1,190 @@
 //! Two weeks in the life of a small lake, played through the S3 endpoint and the JSON API like any other client.
 
+use std::time::Duration;
+
 use anyhow::{Result, ensure};
 use futures::{StreamExt as _, TryStreamExt as _};
 use http::Method;
 use jiff::civil::Date;
+use jiff::tz::Offset;
 use serde_json::{Value, json};
 
 use super::files;
 use crate::api::signature::KeyPair;
 use crate::cli::client::{Client, NOTHING, segment};
 use crate::gate::{Begun, Committed, NewKey};
+use crate::model::{Time, Version};
 
 pub const TAG: &str = "before-backfill";
 const DAYS: usize = 14;
+/// The jobs run this many times a day.
+const ROUNDS: usize = 4;
+const ROUND: Duration = Duration::from_hours(24 / ROUNDS as u64);
 /// From this day on, charges have one more column.
 const RISK_SCORE_DAY: usize = 9;
+/// From this day on, the Salesforce job uses a wrong path, so its dataset goes stale.
+const BROKEN_DAY: usize = 11;
 /// The small files that the streaming job leaves in each day's partition.
 const BATCHES: u64 = 12;
 const UPLOADS_AT_ONCE: usize = 16;
 
 type File = (String, Vec<u8>);
 
-/// Fills the lake, and gives the version after its last commit.
-pub async fn play(root: &Client, today: Date) -> Result<Committed> {
-    let dates: Vec<Date> = today.series(jiff::Span::new().days(-1)).take(DAYS).collect();
-    let days: Vec<(usize, Date)> = dates.into_iter().rev().enumerate().collect();
-    let etl = user(root, "etl").await?;
-    ingest(root, &days).await?;
-
-    let charges = |&(day, date): &(usize, Date)| files::charges(day, date, day >= RISK_SCORE_DAY);
-    let table = |day @ &(_, date): &(usize, Date), rows: usize| {
-        let rows: Vec<_> = charges(day).into_iter().take(rows).collect();
-        Ok((format!("{}part-0.parquet", partition("transactions", date)), files::parquet(&rows)?))
-    };
-    // The first run catches only the start of today, which a backfill then puts right.
-    let first = days.iter().map(|day| table(day, if day.1 == today { 30 } else { usize::MAX }));
-    let source = [charges_key(today)];
-    job(&etl, json!({ "message": "Build transactions" }), &source, first.collect::<Result<_>>()?).await?;
-    root.post::<Value>("/tags", &json!({ "name": TAG })).await?;
-
-    let views = days[DAYS - 4..].iter().flat_map(|day| (0..BATCHES).map(move |batch| (day, batch)));
-    let views = views.map(|(&(day, date), batch)| {
-        let key = format!("{}batch-{batch:03}.parquet", partition("page_views", date));
-        Ok((key, files::parquet(&files::page_views(day, batch))?))
-    });
-    job(&etl, json!({ "message": "Stream page views" }), &[views_key(today)], views.collect::<Result<_>>()?).await?;
-
-    let backfill = json!({ "replace": [partition("transactions", today)], "message": "Backfill today's transactions" });
-    let committed = job(&etl, backfill, &source, vec![table(&days[DAYS - 1], usize::MAX)?]).await?;
-    make_mistakes(root, today).await?;
-    Ok(committed)
+/// The midnight at which a story that ends at `now` begins.
+pub fn beginning(now: Time) -> Result<Time> {
+    let midnight = Offset::UTC.to_timestamp(Offset::UTC.to_datetime(now).start_of_day())?;
+    Ok(midnight - ROUND * (ROUNDS * (DAYS - 1)) as u32)
 }
 
-async fn ingest(root: &Client, days: &[(usize, Date)]) -> Result<()> {
-    let stripe = user(root, "stripe-ingest").await?;
-    let salesforce = user(root, "salesforce-ingest").await?;
-    let web = user(root, "web-ingest").await?;
-    let customers = raw("stripe", "customers", days[0].1, "customers.jsonl.gz");
-    put(&stripe, (customers, files::gzipped_lines(&files::customers())?)).await?;
-    for &(day, date) in days {
-        let charges = files::gzipped_lines(&files::charges(day, date, day >= RISK_SCORE_DAY))?;
-        let views: Vec<_> = (0..BATCHES).flat_map(|batch| files::page_views(day, batch)).collect();
-        tokio::try_join!(
-            put(&stripe, (charges_key(date), charges)),
-            put(&salesforce, (raw("salesforce", "accounts", date, "accounts.csv"), files::accounts_csv(day))),
-            put(&web, (views_key(date), files::gzipped_lines(&views)?)),
-        )?;
+pub struct Story {
+    root: Client,
+    stripe: Client,
+    salesforce: Client,
+    web: Client,
+    etl: Client,
+    analyst: Client,
+    /// How many days have passed, and the date.
+    day: usize,
+    date: Date,
+}
+
+impl Story {
+    pub async fn begin(root: Client) -> Result<Self> {
+        Ok(Self {
+            stripe: user(&root, "stripe-ingest").await?,
+            salesforce: user(&root, "salesforce-ingest").await?,
+            web: user(&root, "web-ingest").await?,
+            etl: user(&root, "etl").await?,
+            analyst: user(&root, "bi").await?,
+            root,
+            day: 0,
+            date: Date::ZERO,
+        })
     }
-    Ok(())
-}
 
-/// An overwrite of raw, a key off the layout, and a read that is denied.
-async fn make_mistakes(root: &Client, today: Date) -> Result<()> {
-    let (stripe, analyst) = (user(root, "stripe-ingest").await?, user(root, "bi").await?);
-    s3(&stripe, Method::PUT, (charges_key(today), b"{}".into()), 403).await?;
-    s3(&stripe, Method::PUT, (raw("stripe", "Refunds", today, "refunds.jsonl"), b"{}".into()), 400).await?;
-    s3(&analyst, Method::GET, (raw("stripe", "customers", today, "customers.jsonl.gz"), Vec::new()), 403).await
-}
-
-/// A transaction that reads `sources`, which makes them its lineage, and writes `files`.
-async fn job(owner: &Client, options: Value, sources: &[String], files: Vec<File>) -> Result<Committed> {
-    let Begun { id, access_key, secret_key, .. } = owner.post("/transactions", &options).await?;
-    let job = owner.with_key(KeyPair { access_key, secret_key });
-    for source in sources {
-        s3(&job, Method::GET, (source.clone(), Vec::new()), 200).await?;
+    /// Plays up to `now`, having the lake's clock `advance` as it goes, and gives the version of the backfill.
+    pub async fn play(&mut self, now: Time, advance: impl AsyncFn(Time) -> Result<()>) -> Result<Version> {
+        let times = std::iter::successors(Some(beginning(now)?), |time| Some(*time + ROUND));
+        for (round, time) in times.take_while(|time| *time <= now).enumerate() {
+            advance(time).await?;
+            (self.day, self.date) = (round / ROUNDS, Offset::UTC.to_datetime(time).date());
+            self.run_jobs(round % ROUNDS).await?;
+        }
+        advance(Time::MAX).await?;
+        let backfill = self.work_on_tables().await?;
+        self.describe().await?;
+        self.make_mistakes().await?;
+        Ok(backfill.version)
     }
-    futures::stream::iter(files).map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, |file| put(&job, file)).await?;
-    owner.post(&format!("/transactions/{id}/commit"), NOTHING).await
+
+    async fn run_jobs(&self, round: usize) -> Result<()> {
+        let (day, date) = (self.day, self.date);
+        for batch in 0..files::traffic(day, round) {
+            let views = files::gzipped_lines(&files::page_views(day, round as u64 * BATCHES + batch))?;
+            put(&self.web, (raw("web", "page_views", date, &format!("{round}-{batch}.jsonl.gz")), views)).await?;
+        }
+        match round {
+            0 => {
+                put(&self.stripe, (self.charges_key(), files::gzipped_lines(&self.charges())?)).await?;
+                // Today's run catches only the first few charges, which a backfill later puts right.
+                let rows = if day == DAYS - 1 { 30 } else { usize::MAX };
+                self.build_transactions(json!({ "message": "Daily transactions" }), rows).await?;
+            }
+            1 => {
+                let (entity, status) = if day < BROKEN_DAY { ("accounts", 200) } else { ("Accounts", 400) };
+                let file = (raw("salesforce", entity, date, "accounts.csv"), files::accounts_csv(day));
+                s3(&self.salesforce, Method::PUT, file, status).await?;
+            }
+            2 if day % 7 == 0 => {
+                put(&self.stripe, (self.customers_key(), files::gzipped_lines(&files::customers())?)).await?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    async fn work_on_tables(&self) -> Result<Committed> {
+        let today = partition("transactions", self.date);
+        self.root.post::<Value>("/tags", &json!({ "name": TAG })).await?;
+        let backfill = json!({ "replace": [today], "message": "Backfill today's transactions" });
+        let committed = self.build_transactions(backfill, usize::MAX).await?;
+
+        // Two streaming jobs leave small files. One table is compacted, and the other is left for the user.
+        let views = raw("web", "page_views", self.date, "0-0.jsonl.gz");
+        for (table, days, message) in [("page_views", 4, "Stream page views"), ("sessions", 1, "Stream sessions")] {
+            let mut small = Vec::new();
+            for (back, date) in self.date.series(jiff::Span::new().days(-1)).take(days).enumerate() {
+                for batch in 0..BATCHES {
+                    let key = format!("{}batch-{batch:03}.parquet", partition(table, date));
+                    small.push((key, files::parquet(&files::page_views(self.day - back, batch))?));
+                }
+            }
+            self.job(json!({ "message": message }), &views, small).await?;
+        }
+        self.etl.post::<Value>("/compact", &json!({ "dataset": "processed/sessions" })).await?;
+
+        let revenue =
+            || Ok::<_, anyhow::Error>(("processed/revenue/part-0.parquet".into(), files::revenue(&self.charges())?));
+        self.job(json!({ "message": "Revenue by merchant" }), &format!("{today}part-0.parquet"), vec![revenue()?])
+            .await?;
+        let refresh = json!({ "replace": ["processed/revenue/"], "message": "Refresh revenue", "ttl": "24h" });
+        put(&self.begin_job(refresh).await?.1, revenue()?).await?;
+        Ok(committed)
+    }
+
+    async fn describe(&self) -> Result<()> {
+        let described = [
+            ("raw/source=stripe/entity=charges", "payments", "Card charges, as Stripe exports them", "2d"),
+            ("raw/source=salesforce/entity=accounts", "sales-ops", "A daily snapshot of every account", "1d"),
+            ("raw/source=web/entity=page_views", "web", "Events from the site", "12h"),
+            ("processed/transactions", "data-platform", "One row for each charge", "2d"),
+            ("processed/revenue", "finance", "One row for each merchant", ""),
+        ];
+        for (name, owner, comment, freshness) in described {
+            let facts = json!({ "name": name, "owner": owner, "comment": comment, "freshness": freshness });
+            self.root.post::<Value>("/datasets/set", &facts).await?;
+        }
+        let upstream = ["processed/transactions", "raw/source=salesforce/entity=accounts"];
+        let outside = json!({ "name": "warehouse:analytics.fct_orders", "owner": "analytics", "upstream": upstream });
+        self.root.post::<Value>("/datasets/set", &outside).await.map(drop)
+    }
+
+    /// An overwrite of raw, and a read that is denied.
+    async fn make_mistakes(&self) -> Result<()> {
+        s3(&self.stripe, Method::PUT, (self.charges_key(), b"{}".into()), 403).await?;
+        s3(&self.analyst, Method::GET, (self.customers_key(), Vec::new()), 403).await
+    }
+
+    async fn build_transactions(&self, options: Value, rows: usize) -> Result<Committed> {
+        let rows: Vec<_> = self.charges().into_iter().take(rows).collect();
+        let file = (format!("{}part-0.parquet", partition("transactions", self.date)), files::parquet(&rows)?);
+        self.job(options, &self.charges_key(), vec![file]).await
+    }
+
+    /// A transaction that reads `source`, which makes that its lineage, and writes `files`.
+    async fn job(&self, options: Value, source: &str, files: Vec<File>) -> Result<Committed> {
+        let (path, job) = self.begin_job(options).await?;
+        s3(&job, Method::GET, (source.to_owned(), Vec::new()), 200).await?;
+        futures::stream::iter(files).map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, |file| put(&job, file)).await?;
+        self.etl.post(&format!("{path}/commit"), NOTHING).await
+    }
+
+    async fn begin_job(&self, options: Value) -> Result<(String, Client)> {
+        let Begun { id, access_key, secret_key, .. } = self.etl.post("/transactions", &options).await?;
+        Ok((format!("/transactions/{id}"), self.etl.with_key(KeyPair { access_key, secret_key })))
+    }
+
+    fn charges(&self) -> Vec<Value> {
+        files::charges(self.day, self.date, self.day >= RISK_SCORE_DAY)
+    }
+
+    pub fn charges_key(&self) -> String {
+        raw("stripe", "charges", self.date, "page=00000.jsonl.gz")
+    }
+
+    fn customers_key(&self) -> String {
+        raw("stripe", "customers", self.date, "customers.jsonl.gz")
+    }
 }
 
 async fn user(root: &Client, principal: &str) -> Result<Client> {
@@ -108,14 +206,6 @@ async fn s3(client: &Client, method: Method, (key, body): File, expected: u16) -
 
 fn raw(source: &str, entity: &str, date: Date, file: &str) -> String {
     format!("raw/source={source}/entity={entity}/ingestion_date={date}/{file}")
-}
-
-pub fn charges_key(date: Date) -> String {
-    raw("stripe", "charges", date, "page=00000.jsonl.gz")
-}
-
-fn views_key(date: Date) -> String {
-    raw("web", "page_views", date, "views.jsonl.gz")
 }
 
 fn partition(table: &str, date: Date) -> String {

@@ -3,6 +3,7 @@
 mod access;
 mod keys;
 mod log;
+mod overview;
 mod readings;
 mod refusals;
 mod rules;
@@ -12,6 +13,7 @@ pub(super) use access::AccessLog;
 pub use access::AccessRecord;
 pub use keys::{KeyInfo, NewKey};
 pub use log::{LogLine, LogQuery};
+pub use overview::{Activity, Outline, Session};
 pub use readings::{Measure, Reading};
 pub(super) use refusals::Pending;
 pub use refusals::{Refusal, Visit};

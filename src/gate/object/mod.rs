@@ -1,5 +1,6 @@
 //! Reading, listing, writing and deleting objects.
 
+mod browse;
 mod delete;
 mod judge;
 mod list;
@@ -7,6 +8,7 @@ mod publish;
 mod read;
 mod write;
 
+pub use browse::{FileHistory, FolderItem};
 pub(super) use judge::{Judged, Write, admit};
 pub(super) use list::rolled_up;
 pub use list::{ListQuery, Listing};

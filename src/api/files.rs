@@ -1,0 +1,56 @@
+//! What S3's listings leave out: each file's writer, hash and history.
+
+use axum::extract::State;
+use serde::Deserialize;
+use utoipa::IntoParams;
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::extract::{Json, Query};
+use crate::gate::{Caller, FileHistory, FolderItem, Gate, Page};
+use crate::model::{ObjectKey, Ref, Result};
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(list_folder)).routes(routes!(show_file_history))
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct FolderQuery {
+    #[serde(default)]
+    prefix: String,
+    /// A version, a time or a tag.
+    #[param(value_type = Option<String>)]
+    at: Option<Ref>,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+/// List the files and folders in a folder
+#[utoipa::path(get, path = "/files", params(FolderQuery), responses((status = OK, body = Page<FolderItem>)))]
+async fn list_folder(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<FolderQuery>,
+) -> Result<Json<Page<FolderItem>>> {
+    gate.folder(&caller, query.prefix, query.at.as_ref(), query.after).await.map(Json)
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct HistoryQuery {
+    #[param(value_type = String)]
+    key: ObjectKey,
+    /// The `next` of the page before.
+    after: Option<String>,
+}
+
+/// Show what a key holds, and has held
+#[utoipa::path(get, path = "/files/history", params(HistoryQuery), responses((status = OK, body = FileHistory)))]
+async fn show_file_history(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<HistoryQuery>,
+) -> Result<Json<FileHistory>> {
+    gate.file_history(&caller, query.key, query.after.as_deref()).await.map(Json)
+}
