@@ -103,8 +103,10 @@ def test_the_policy_lets_the_gateway_work_and_shuts_out_the_rest(minio, start_ga
         for name, key in {"auditor": auditor, "warehouse": warehouse, "intruder": intruder}.items()
     }
     assert reads == {"auditor": [True] * 3, "warehouse": [False, True, False], "intruder": [False] * 3}
-    assert warehouse.keys("processed/") == ["processed/table"]
-    assert not is_allowed(warehouse.keys, "raw/")
+    plain_reader = user(bucket, [*statements_for(policy, "warehouse")], tmp_path)
+    assert plain_reader.keys("processed/") == ["processed/table"]
+    assert is_allowed(plain_reader.get, "processed/table")
+    assert not is_allowed(plain_reader.keys, "raw/")
     for key in (auditor, warehouse, intruder):
         for path in (RAW, "processed/table", ledger):
             assert not is_allowed(key.put, path, b"forged")
@@ -200,7 +202,7 @@ def test_an_archived_object_is_refused_restored_on_request_and_unchecked_by_audi
     assert b"<Days>3</Days>" in archive.restores[0]
     assert "RestoreAlreadyInProgress" in failure_of(restore)
     verdict = lake.cli("audit", "verify", "--deep")
-    assert (verdict["ok"], verdict["unchecked"]["archived"]) == (True, 1)
+    assert (verdict["ok"], verdict["unchecked"], verdict["archived"]) == (True, 1, 1)
 
     archive.archived = False
     assert lake.root.get(RAW) == b"raw"

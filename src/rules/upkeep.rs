@@ -5,8 +5,18 @@ use super::{Kind, Permit, Resource, Rules};
 use crate::model::{Code, Result, Time};
 
 impl Rules {
-    /// Requires a key or a folder to lie in a mutable zone.
+    /// Requires a key or a folder to lie in a mutable zone, out of the reach of direct jobs. One that replaced a file
+    /// while it was being merged would double its rows.
     pub fn require_rewritable(&self, path: &str) -> Result<()> {
+        self.require_mutable(path)?;
+        self.migrating_under(path).into_iter().find(|prefix| self.is_migrating(prefix)).map_or(Ok(()), |prefix| {
+            Err(Code::InvalidRequest.because(format!(
+                "{prefix} is migrating, so jobs still write it directly; compact it after its cutover"
+            )))
+        })
+    }
+
+    fn require_mutable(&self, path: &str) -> Result<()> {
         match self.zone_of(path) {
             Some(zone) if zone.immutable => Err(Code::ImmutableObject.because(format!(
                 "{path} lies in immutable zone {}, which is never rewritten; compact it with --into PREFIX in a \
@@ -33,7 +43,7 @@ impl Rules {
 
     /// Admits taking away a file that is there, or putting it back, whatever the layout is today.
     pub fn admit_removal(&self, key: &str) -> Result<Permit> {
-        self.require_rewritable(key).map(|()| Permit::for_upkeep(self.kind(Resource::main(key))))
+        self.require_mutable(key).map(|()| Permit::for_upkeep(self.kind(Resource::main(key))))
     }
 
     /// Whether all of the time that a file's or a folder's path names is further back than its zone keeps.

@@ -208,3 +208,12 @@ fn a_replaced_prefix_must_be_wholly_granted_and_mutable() {
         assert_eq!(code("root", prefix), Some(Code::ImmutableObject), "{prefix}");
     }
 }
+
+#[test]
+fn what_direct_jobs_still_write_is_not_compacted_but_can_expire() {
+    let rules = lake_with("", "migrating = [\"processed/t/old/\"]");
+    let rewritable =
+        ["processed/t/", "processed/t/old/a", "processed/t/new/a"].map(|path| rules.require_rewritable(path));
+    assert_eq!(rewritable.map(|outcome| outcome.is_ok()), [false, false, true]);
+    rules.admit_removal("processed/t/old/a").unwrap();
+}
