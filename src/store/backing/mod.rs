@@ -72,7 +72,10 @@ pub async fn check(backing: &dyn Backing) -> Result<()> {
         Err(fault) => return Err(failed(fault)),
     }
     let second = backing.put(target, Bytes::from_static(b"second")).await;
-    backing.delete(&path).await.map_err(failed)?;
+    // MinIO hangs up after a refused write, so the next request can meet a dead connection.
+    if backing.delete(&path).await.is_err() {
+        backing.delete(&path).await.map_err(failed)?;
+    }
     match second {
         Err(Fault::Exists) => Ok(()),
         Err(fault) => Err(failed(fault)),
