@@ -2,12 +2,14 @@
 //!
 //! Whatever `resources` lists is behind the signature check and in the OpenAPI description.
 
+pub mod audit;
 mod auth;
 pub mod datasets;
 mod error;
 mod extract;
 mod files;
 mod history;
+pub mod holds;
 pub mod jobs;
 pub mod keys;
 mod log;
@@ -41,8 +43,10 @@ fn resources() -> Routes {
     Routes::new()
         .merge(datasets::routes())
         .merge(files::routes())
+        .merge(audit::routes())
         .merge(history::routes())
         .merge(jobs::routes())
+        .merge(holds::routes())
         .merge(keys::routes())
         .merge(log::routes())
         .merge(migration::routes())

@@ -2,11 +2,13 @@
 //! nothing that its key could not do by HTTP.
 
 mod adopt;
+mod audit;
 mod catalog;
 mod client;
 mod dataset;
 mod demo;
 mod history;
+mod hold;
 mod jobs;
 mod key;
 mod log;
@@ -66,6 +68,10 @@ enum Command {
     #[command(subcommand)]
     Dataset(dataset::Dataset),
     #[command(subcommand)]
+    Audit(audit::Audit),
+    #[command(subcommand)]
+    Hold(hold::Hold),
+    #[command(subcommand)]
     Catalog(catalog::Catalog),
     /// Print the completion script for a shell
     #[command(after_help = "Example:\n  lakegate completions bash > /etc/bash_completion.d/lakegate")]
@@ -95,6 +101,8 @@ impl Command {
             Self::Expire(command) => command.run(cx).await,
             Self::Jobs(command) => command.run(cx).await,
             Self::Dataset(command) => command.run(cx).await,
+            Self::Audit(command) => command.run(cx).await,
+            Self::Hold(command) => command.run(cx).await,
             Self::Catalog(command) => command.run(cx).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

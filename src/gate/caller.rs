@@ -12,7 +12,7 @@ use crate::rules::{Resource, Rules};
 use crate::store::catalog::{KEYS, Overlay};
 use crate::store::kv::Source;
 use crate::store::ledger::Change;
-use crate::store::{Commit, Tx};
+use crate::store::{Commit, Seal, Tx};
 
 /// A transaction's access key is this, followed by its id.
 const TRANSACTION_KEY: &str = "LT";
@@ -158,6 +158,11 @@ impl Gate {
 
     pub(super) fn master_prints(&self) -> impl Iterator<Item = Hash> {
         self.derive_all(MASTER_PRINT, "").map(Hash)
+    }
+
+    /// The keys for one purpose under each master key that this gateway has, the present one first.
+    pub(super) fn seals(&self, purpose: &str) -> Vec<Seal> {
+        self.derive_all("seal", purpose).map(Seal).collect()
     }
 
     /// A secret for one purpose, from which no other can be worked out.

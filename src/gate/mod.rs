@@ -2,6 +2,7 @@
 //! again inside the `Tx` that publishes it.
 
 mod admin;
+mod audit;
 mod background;
 mod bucket;
 mod caller;
@@ -26,6 +27,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::admin::*;
+pub use self::audit::*;
 use self::background::Background;
 pub use self::background::Pace;
 pub use self::bucket::BucketInfo;
@@ -108,6 +110,7 @@ impl Gate {
         gate.found_or_recognise(given.as_ref()).await?;
         gate.store.claim().await?;
         gate.record_master_key().await?;
+        gate.store.unlock(&gate.seals("catalog")).await?;
         if let Some(given) = given {
             gate.apply_rules_file(&given).await?;
         }

@@ -3,6 +3,9 @@
 mod compaction;
 mod jobs;
 mod statistics;
+mod verify;
+
+pub use verify::schedule_verification;
 
 pub use self::jobs::Settings;
 use crate::gate::Gate;

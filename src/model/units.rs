@@ -31,6 +31,12 @@ pub fn parse_size(text: &str) -> Result<u64> {
     })
 }
 
+/// Bytes a second, with or without `/s`.
+pub fn parse_rate(text: &str) -> Result<u64> {
+    let rate = parse_size(text.trim().trim_end_matches("/s"))?;
+    if rate > 0 { Ok(rate) } else { Err(Code::InvalidArgument.because("a rate must be above zero, like 100MB")) }
+}
+
 pub fn show_size(bytes: u64) -> String {
     bytesize::ByteSize(bytes).display().iec().to_string()
 }

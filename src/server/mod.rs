@@ -103,6 +103,7 @@ impl Server {
         });
         gate.start();
         maintenance::start(&gate, jobs);
+        maintenance::schedule_verification(&gate, options.verify_schedule());
 
         let endpoint = format!("{scheme}://{}", reachable(listener.address));
         tracing::info!(%endpoint, bucket = gate.bucket(), backing = backing.describe(), catalog = %engine, "serving");

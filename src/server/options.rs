@@ -8,8 +8,9 @@ use anyhow::{Context as _, Result, ensure};
 use clap::{Args as _, FromArgMatches as _};
 
 use super::logging;
+use crate::gate::VerifySchedule;
 use crate::maintenance;
-use crate::model::units::{parse_duration, parse_size, show_size};
+use crate::model::units::{parse_duration, parse_rate, parse_size, show_size};
 use crate::model::{check_bucket_name, limits};
 use crate::rules::Rules;
 
@@ -73,12 +74,33 @@ pub struct Options {
     #[arg(value_parser = timeout, help_heading = "Maintenance")]
     expire_every: Duration,
 
+    /// How often to verify the lake and record the verdict; 0s for never
+    #[arg(long, env = "LAKEGATE_VERIFY_EVERY", default_value = "1d", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration, help_heading = "Audit")]
+    verify_every: Duration,
+    /// How often to also hash every file again; 0s for never
+    #[arg(long, env = "LAKEGATE_VERIFY_DEEP_EVERY", default_value = "0s", value_name = "DURATION")]
+    #[arg(value_parser = parse_duration, help_heading = "Audit")]
+    verify_deep_every: Duration,
+    /// The most that a scheduled verification reads in a second
+    #[arg(long, env = "LAKEGATE_VERIFY_RATE", default_value = "100MB", value_name = "SIZE")]
+    #[arg(value_parser = parse_rate, help_heading = "Audit")]
+    verify_rate: u64,
+
     #[command(flatten)]
     pub logging: logging::Options,
 }
 
 impl Options {
     /// The defaults, whatever the variables say, with only errors logged.
+    pub fn verify_schedule(&self) -> VerifySchedule {
+        let [every, deep_every] = [self.verify_every, self.verify_deep_every].map(|it| (!it.is_zero()).then_some(it));
+        VerifySchedule { every, deep_every, rate: Some(self.verify_rate) }
+    }
+}
+
+impl Options {
+    /// The defaults, whatever the variables say, with only warnings logged.
     pub fn local(listen: String, rules: PathBuf) -> Result<Self> {
         let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
         let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "error"])?)?;

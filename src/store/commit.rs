@@ -4,8 +4,8 @@
 use super::Tx;
 use super::bytes::{CONTENT, parts_of};
 use super::catalog::{
-    BUCKETS, Bucket, ENDED, Ended, Fate, HOLDS, Hold, KEPT, KEYS, Key, LAKE, LIVE, Lake, Past, RULES, RULES_FILE, TAGS,
-    Tag, history_of,
+    BUCKETS, Bucket, ENDED, Ended, Fate, HOLDS, Hold, KEPT, KEYS, Key, LAKE, LIVE, Lake, Past, RETIRED, RULES,
+    RULES_FILE, TAGS, Tag, history_of,
 };
 use super::grace::{GRACES, Grace};
 use super::ledger::{Change, FORMAT, Header, Line};
@@ -185,6 +185,13 @@ impl Tx {
             Change::HoldRelease { id } => HOLDS.of(id).remove(self),
             Change::DatasetSet { dataset, facts } => self.set_facts(&dataset, facts),
             Change::Lineage(edge) => self.set_edge(&edge),
+            Change::Checkpoint { .. } => Ok(()),
+            Change::Verdict(summary) => self.keep_verdict(header, summary),
+            Change::Acknowledge { finding, reason } => self.acknowledge(header, finding, reason),
+            Change::Retire { key, why } => RETIRED.at(&Address::main(key)).put(self, &why),
+            Change::ErasureRequest(plea) => self.open_erasure(header, plea).await,
+            Change::Erasure { id, step } => self.advance_erasure(header, id, step).await,
+            Change::Erase(erased) => self.erase(erased).await,
         }
     }
 
@@ -202,7 +209,7 @@ impl Tx {
     }
 
     /// Gives up the bytes of a past entry.
-    async fn forget(&mut self, address: &Address, until: Version, fate: Fate) -> Result<()> {
+    pub(super) async fn forget(&mut self, address: &Address, until: Version, fate: Fate) -> Result<()> {
         let row = history_of(address).number(until.0);
         let Some(past) = row.get(self).await? else { return Ok(()) };
         if past.fate == Fate::Kept {

@@ -3,6 +3,7 @@
 //! Every change is made in a [`Tx`], and only [`Tx::commit`] makes a version. Background work comes as `*_once`
 //! steps that are safe to repeat and to cut off, so that a caller can drive them on a timer or by hand.
 
+pub mod audit;
 pub mod backing;
 pub mod bytes;
 pub mod catalog;
@@ -13,6 +14,7 @@ mod grace;
 pub mod kv;
 pub mod ledger;
 mod node;
+mod seal;
 
 use std::collections::HashSet;
 use std::ops::Deref;
@@ -29,6 +31,7 @@ pub use self::commit::Commit;
 pub use self::grace::graced;
 use self::kv::{Kv, Source};
 use self::ledger::Tenure;
+pub use self::seal::Seal;
 use crate::model::{Clock, Hash, Id, Result, Time};
 
 #[derive(Clone)]
@@ -46,6 +49,7 @@ pub struct Shared {
     /// The intents whose writers are still at work in this process.
     writing: Mutex<HashSet<Id>>,
     tenure: Mutex<Tenure>,
+    row_seal: RwLock<Seal>,
     shipping: tokio::sync::Mutex<()>,
     changed: watch::Sender<()>,
     pub follower: datasets::Follower,
@@ -81,6 +85,7 @@ impl Store {
             policy: RwLock::default(),
             writing: Mutex::default(),
             tenure: Mutex::default(),
+            row_seal: RwLock::new(Seal::random()),
             shipping: tokio::sync::Mutex::default(),
             changed: watch::Sender::new(()),
             follower: datasets::Follower::default(),

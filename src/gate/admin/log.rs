@@ -146,6 +146,20 @@ impl LogLine {
                 line(action, Some(format!("{} from {}", edge.dataset, edge.upstream)))
             }
             Change::HoldRelease { id } => line("hold_release", Some(id.to_string())),
+            Change::Checkpoint { public_key } => line("checkpoint", Some(format!("signed with {public_key}"))),
+            Change::Verdict(summary) => line("verify", Some(summary.to_string())),
+            Change::Acknowledge { finding, reason } => {
+                let on = Resource::parse(&finding.key);
+                let line = line("acknowledge", Some(format!("{}: {reason}", finding.kind)));
+                Self { bucket: on.bucket.map(Into::into), key: Some(on.key.into()), ..line }
+            }
+            Change::Retire { key, why } => keyed("retire", BucketId::MAIN, key, Some(why)),
+            Change::ErasureRequest(plea) => line("erase_request", Some(plea.to_string())),
+            Change::Erasure { id, step } => line(step.action(), Some(format!("{id}{step}"))),
+            Change::Erase(erased) => {
+                let (size, sha256) = (Some(erased.size), erased.before.map(|digest| digest.to_string()));
+                Self { size, sha256, ..keyed("erase", BucketId::MAIN, erased.key.clone(), Some(erased.to_string())) }
+            }
         })
     }
 

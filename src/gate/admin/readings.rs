@@ -28,6 +28,8 @@ impl Gate {
         let (head, backlog) = (self.store.head().await?, self.store.backlog().await?);
         let (uncounted, uncounted_since, pending) = self.store.statistics_backlog().await?;
         let flushes = &self.store.flushes;
+        let verdict = self.last_verdict().await?;
+        let (findings, verified) = verdict.map_or((0, 0), |it| (it.summary.findings, it.time.as_second()));
         let mut readings = vec![
             level("version", "The lake's current version", head.version.0 as f64),
             level(
@@ -46,6 +48,12 @@ impl Gate {
             level("statistics_uncounted", "Versions not yet in the catalog of datasets", uncounted as f64),
             level("statistics_lag_seconds", "Age of the oldest uncounted version", age(uncounted_since)),
             level("statistics_pending", "Long or unreachable files that wait to be read", pending as f64),
+            level("audit_findings", "Findings of the last recorded verification", findings as f64),
+            level(
+                "audit_verified_timestamp_seconds",
+                "When that verification ended; 0 before the first",
+                verified as f64,
+            ),
             total("commit_batches", "Durable writes to the catalog", flushes.batches.load(Ordering::Relaxed)),
             total("commit_batch_members", "Changes that shared those writes", flushes.members.load(Ordering::Relaxed)),
             total("commit_batch_microseconds", "Time spent in those writes", flushes.micros.load(Ordering::Relaxed)),

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::slot::{Occupant, SLOTS};
-use crate::model::{Address, Code, Digest, Id, Object, Part, Result};
+use crate::model::{Address, BucketId, Code, Digest, Id, Object, Part, Result};
 use crate::store::Tx;
 use crate::store::catalog::Table;
 use crate::store::datasets::READINGS;
@@ -81,11 +81,12 @@ pub(super) struct StoredPart {
 
 /// The path of a key in the backing store.
 pub fn own_path(address: &Address) -> String {
-    if address.bucket.is_main() {
-        address.key.to_string()
-    } else {
-        format!("_lakegate/buckets/{}/{}", address.bucket.0, address.key)
-    }
+    own_folder(address.bucket) + &address.key
+}
+
+/// What the paths of a bucket's keys start with.
+pub fn own_folder(bucket: BucketId) -> String {
+    if bucket.is_main() { String::new() } else { format!("_lakegate/buckets/{}/", bucket.0) }
 }
 
 pub async fn parts_of(source: &dyn Source, content: Id) -> Result<Vec<Part>> {
@@ -162,6 +163,13 @@ impl Tx {
             self.unsettle(address).await?;
         }
         CONTENT.of(object.content).put(self, &content)
+    }
+
+    /// Counts the reference of a past entry that takes this content in place of its own.
+    pub(in crate::store) async fn publish_in_history(&mut self, object: &Object) -> Result<()> {
+        self.expect_content(object).await?;
+        let content = self.referred(object.content).await?;
+        CONTENT.of(object.content).put(self, &Content { published: true, ..content })
     }
 
     pub(super) async fn forget_place(&mut self, content: Id, address: &Address) -> Result<()> {

@@ -15,7 +15,7 @@ mod stage;
 mod survey;
 mod sweep;
 
-pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_path, parts_after, parts_of};
+pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_folder, own_path, parts_after, parts_of};
 pub use intake::{Hashes, Intake};
 pub use read::{Spot, digest};
 pub use settle::Backlog;

@@ -85,7 +85,12 @@ impl Store {
     /// Hashes a spot whose ETag is unknown or has changed. If the bytes are right, records and gives the new ETag.
     pub async fn reconfirm(&self, spot: &Spot) -> Result<Option<String>> {
         let Some(Stat { etag, .. }) = self.recognise(&spot.piece.path, &spot.print).await? else { return Ok(None) };
-        let (id, fresh) = (spot.print.content, Some(etag.clone()));
+        self.confirm(spot, &etag).await.map(|()| Some(etag))
+    }
+
+    /// Records an ETag under which the spot's hash has just matched.
+    pub async fn confirm(&self, spot: &Spot, etag: &str) -> Result<()> {
+        let (id, fresh) = (spot.print.content, Some(etag.to_owned()));
         let mut tx = self.begin().await?;
         if let Some(number) = spot.part {
             PARTS.of(id).number(number.into()).update(&mut tx, |part| part.stored = fresh.clone()).await?;
@@ -104,7 +109,7 @@ impl Store {
             };
             SLOTS.at(address).update(&mut tx, refresh).await?;
         }
-        tx.conclude(Ok(Some(etag))).await
+        tx.finish().await
     }
 
     /// The facts of the object at `path`, if it has exactly these bytes.

@@ -8,7 +8,7 @@ use super::content::PARTS;
 use super::slot::QUEUE;
 use super::{BLOBS, CONTENT, Occupant, Place, Print, SLOTS, own_path, parts_of};
 use crate::model::{Address, Id, Result, limits};
-use crate::store::catalog::{LIVE, history_of};
+use crate::store::catalog::LIVE;
 use crate::store::{Store, Tx};
 
 const LOOKS_AT_ONCE: usize = 32;
@@ -21,6 +21,25 @@ impl Store {
             self.heartbeat().await?;
             let looks = stream::iter(page).map(|found| self.rediscover_key(found.value));
             looks.buffer_unordered(LOOKS_AT_ONCE).try_collect::<()>().await?;
+        }
+        Ok(())
+    }
+
+    /// For a catalog that will only be read: takes each file to be at its own key or in its blobs, without a look.
+    pub(in crate::store) async fn presume_places(&self) -> Result<()> {
+        self.rediscover_blobs().await?;
+        let mut pages = QUEUE.row().pages();
+        while let Some(page) = pages.next(self.rows()).await? {
+            let mut tx = self.begin().await?;
+            for address in page.into_iter().map(|found| found.value) {
+                if let Some(entry) = LIVE.at(&address).get(&tx).await? {
+                    CONTENT.of(entry.object.content).update(&mut tx, |content| content.lies_at(&address, None)).await?;
+                }
+                let mut slot = SLOTS.at(&address).get(&tx).await?.unwrap_or_default();
+                slot.dequeue(&mut tx, &address);
+                slot.save(&mut tx, &address)?;
+            }
+            tx.finish().await?;
         }
         Ok(())
     }
@@ -80,7 +99,7 @@ impl Store {
         let Some(stat) = self.backing.stat(&path).await? else { return Ok(None) };
         let recorded = SLOTS.at(address).get(self.rows()).await?.and_then(|slot| slot.occupant);
         let live = LIVE.at(address).get(self.rows()).await?.map(|entry| Print::from(&entry.object));
-        let past = history_of(address).all(self.rows()).await?;
+        let past = self.earlier_prints(address).await?;
         if let Some(print) = live.filter(|print| past.is_empty() && print.size == stat.size) {
             // With one version and no blob, it can only be that one. Its first read checks the hash.
             let content = CONTENT.of(print.content).get(self.rows()).await?;
@@ -88,9 +107,7 @@ impl Store {
                 return Ok(Some(Occupant { print, etag: None }));
             }
         }
-        let versions: Vec<_> =
-            live.into_iter().chain(past.iter().rev().map(|past| Print::from(&past.entry.object))).collect();
-        for print in versions.into_iter().filter(|print| print.size == stat.size) {
+        for print in live.into_iter().chain(past).filter(|print| print.size == stat.size) {
             if let Some(stat) = self.recognise(&path, &print).await? {
                 return Ok(Some(Occupant { print, etag: Some(stat.etag) }));
             }

@@ -82,6 +82,13 @@ impl Slot {
         self.occupant.is_some() || self.pending.is_some() || !self.doubts.is_empty()
     }
 
+    /// The bytes that the gateway has put at the key, or may have.
+    pub fn prints(&self) -> Vec<Print> {
+        let doubted =
+            self.doubts.iter().filter_map(|it| if let Step::Writing(print) = it.step { Some(print) } else { None });
+        self.occupant.iter().map(|occupant| occupant.print).chain(doubted).collect()
+    }
+
     pub fn occupant_id(&self) -> Option<Id> {
         self.occupant.as_ref().map(|occupant| occupant.print.content)
     }

@@ -3,6 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::model::{BucketId, Digest, Hash, Id, Object, ObjectKey, Part, Principal, Tags, Time, Version};
+use crate::store::audit::{Erased, ErasureStep, Finding, Plea, Summary};
 use crate::store::datasets::{Edge, Facts};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -118,6 +119,27 @@ pub enum Change {
     },
     /// Replaces one edge of lineage.
     Lineage(Edge),
+    /// This entry's hash was signed with this Ed25519 key, in hex.
+    Checkpoint {
+        public_key: String,
+    },
+    Verdict(Summary),
+    Acknowledge {
+        finding: Finding,
+        reason: String,
+    },
+    /// A key of the main bucket can never be written again.
+    Retire {
+        key: ObjectKey,
+        why: String,
+    },
+    ErasureRequest(Plea),
+    Erasure {
+        id: Id,
+        #[serde(flatten)]
+        step: ErasureStep,
+    },
+    Erase(Erased),
 }
 
 impl Change {

@@ -83,6 +83,11 @@ impl Line {
         self.changes.iter().map(|change| parse(change.get()))
     }
 
+    /// How many changes it has.
+    pub fn size(&self) -> usize {
+        self.changes.len()
+    }
+
     /// Gives the line's text piece by piece, without a line break.
     pub fn spell(&self, mut out: impl FnMut(&str)) {
         let header = self.header.get();

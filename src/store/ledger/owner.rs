@@ -45,6 +45,13 @@ pub struct Owner {
 }
 
 impl Owner {
+    pub const PATH: &str = PATH;
+
+    /// Whether its gateway may still be running.
+    pub fn is_alive(&self, now: Time) -> bool {
+        !self.released && now < self.renewed + STALE_AFTER
+    }
+
     pub async fn read(backing: &dyn Backing) -> Result<Option<Self>> {
         let Some(bytes) = segment::fetch(backing, PATH).await? else { return Ok(None) };
         match serde_json::from_slice::<Self>(&bytes) {

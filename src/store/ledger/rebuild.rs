@@ -35,7 +35,8 @@ impl Store {
 
     async fn rebuild(&self, identity: Identity) -> Result<()> {
         self.await_vacancy(identity.id).await?;
-        let mut last = Owner::read(&*self.backing).await?.map_or(0, |owner| owner.segment);
+        let owner = Owner::read(&*self.backing).await?;
+        let mut last = owner.as_ref().map_or(0, |owner| owner.segment);
         let mut listing = self.backing.list(segment::FOLDER, None);
         while let Some(listed) = listing.try_next().await? {
             last = last.max(segment::number(&listed.path).unwrap_or(0));
@@ -54,6 +55,9 @@ impl Store {
                 let segment = segment?;
                 segment.follows(link).map_err(|how| broken_chain(link.segment + 1, &how.message))?;
                 link = segment.end();
+                if owner.as_ref().is_some_and(|it| it.segment == link.segment && it.segment_hash != link.segment_hash) {
+                    return Err(broken_chain(link.segment, &format!("is not the one that {} names", Owner::PATH)));
+                }
                 for line in segment.lines {
                     tx.replay(line).await?;
                 }

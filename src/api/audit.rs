@@ -1,0 +1,119 @@
+//! Verification, its verdicts and findings, and checkpoints.
+
+use std::convert::Infallible;
+use std::time::Duration;
+
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use http::StatusCode;
+use http::header::CONTENT_TYPE;
+use serde::{Deserialize, Serialize};
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+use utoipa::{IntoParams, ToSchema};
+use utoipa_axum::routes;
+
+use super::extract::{Json, Query};
+use super::{Problem, Routes, whole};
+use crate::gate::{Acknowledged, Caller, Checkpoint, Gate, Page, RecordedVerdict, Verdict, Verify, VerifyProgress};
+use crate::model::{Error, Result};
+
+pub const PROGRESS_EVERY: Duration = Duration::from_millis(250);
+
+pub(super) fn routes() -> Routes {
+    Routes::new()
+        .routes(routes!(verify))
+        .routes(routes!(verify_with_progress))
+        .routes(routes!(list_verdicts))
+        .routes(routes!(acknowledge))
+        .routes(routes!(take_checkpoint))
+}
+
+/// One line of a verification in progress. The last is a verdict or an error.
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum VerifyEvent {
+    Progress(VerifyProgress),
+    Verdict(Box<Verdict>),
+    Error(Problem),
+}
+
+#[derive(Serialize, Deserialize, ToSchema)]
+#[serde(deny_unknown_fields)]
+pub struct Acknowledge {
+    /// As a finding names it.
+    pub key: String,
+    pub reason: String,
+}
+
+#[derive(Deserialize, IntoParams)]
+#[serde(deny_unknown_fields)]
+struct VerdictsQuery {
+    after: Option<String>,
+}
+
+/// Verify the ledger, the catalog and the backing store
+#[utoipa::path(post, path = "/audit/verify", request_body = Verify, responses((status = OK, body = Verdict)))]
+async fn verify(State(gate): State<Gate>, caller: Caller, Json(request): Json<Verify>) -> Result<Json<Verdict>> {
+    gate.verify(&caller, &request, &watch::Sender::default()).await.map(Json)
+}
+
+/// Verify, with a line of progress four times a second; closing the connection stops the run
+#[utoipa::path(post, path = "/audit/verify/stream", request_body = Verify,
+    responses((status = OK, body = VerifyEvent, content_type = "application/x-ndjson")))]
+async fn verify_with_progress(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Json(request): Json<Verify>,
+) -> Result<Response> {
+    gate.admit_verify(&caller, &request).await?;
+    let (sender, progress) = watch::channel(VerifyProgress::default());
+    // A task of its own, because a run that waited for a slow reader could do so while it holds the catalog.
+    let run = AbortOnDropHandle::new(tokio::spawn(async move { gate.verify(&caller, &request, &sender).await }));
+    let events = stream::unfold(Some((run, progress)), |state| async move {
+        let (mut run, progress) = state?;
+        let Ok(outcome) = tokio::time::timeout(PROGRESS_EVERY, &mut run).await else {
+            let event = VerifyEvent::Progress(progress.borrow().clone());
+            return Some((event, Some((run, progress))));
+        };
+        Some(match outcome.map_err(Error::from).flatten() {
+            Ok(verdict) => (VerifyEvent::Verdict(verdict.into()), None),
+            Err(error) => {
+                tracing::warn!(error = error.chain(), "verification could not finish");
+                (VerifyEvent::Error((&error).into()), None)
+            }
+        })
+    });
+    let lines = events.map(|event| Ok::<_, Infallible>(serde_json::to_string(&event).unwrap_or_default() + "\n"));
+    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)).into_response())
+}
+
+/// List the verdicts in the ledger, newest first
+#[utoipa::path(get, path = "/audit/verdicts", params(VerdictsQuery),
+    responses((status = OK, body = Page<RecordedVerdict>)))]
+async fn list_verdicts(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Query(query): Query<VerdictsQuery>,
+) -> Result<Json<Page<RecordedVerdict>>> {
+    gate.verdicts(&caller, query.after.as_deref()).await.map(Json)
+}
+
+/// Record the explanation of the findings at one key
+#[utoipa::path(post, path = "/audit/acknowledgements", request_body = Acknowledge,
+    responses((status = CREATED, body = Page<Acknowledged>)))]
+async fn acknowledge(
+    State(gate): State<Gate>,
+    caller: Caller,
+    Json(body): Json<Acknowledge>,
+) -> Result<(StatusCode, Json<Page<Acknowledged>>)> {
+    Ok((StatusCode::CREATED, whole(gate.acknowledge(&caller, &body.key, &body.reason).await?)))
+}
+
+/// Sign the head of the ledger
+#[utoipa::path(post, path = "/audit/checkpoints", responses((status = CREATED, body = Checkpoint)))]
+async fn take_checkpoint(State(gate): State<Gate>, caller: Caller) -> Result<(StatusCode, Json<Checkpoint>)> {
+    Ok((StatusCode::CREATED, Json(gate.checkpoint(&caller).await?)))
+}

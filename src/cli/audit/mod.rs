@@ -1,0 +1,98 @@
+//! `audit`: an auditor's commands. A file that one of them writes appears whole or not at all.
+
+mod verify;
+
+use std::io::Write as _;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context as _, Result};
+use tempfile::NamedTempFile;
+
+use super::Context;
+use super::client::NOTHING;
+use super::output::{Row, time};
+use crate::api::audit::Acknowledge;
+use crate::gate::{Acknowledged, Checkpoint, Page};
+
+/// Prove that the lake is as its ledger says
+#[derive(clap::Subcommand)]
+#[command(after_help = "Example:\n  lakegate audit verify --deep")]
+pub enum Audit {
+    Verify(verify::Command),
+    /// Sign the head of the ledger, for you to keep and to verify against later
+    #[command(after_help = "Example:\n  lakegate audit checkpoint --out 2026-q2.json")]
+    Checkpoint {
+        /// Keep it where the gateway's operator cannot change it
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+    },
+    /// Record the explanation of a finding, so that it stays in reports but no longer fails verification
+    #[command(after_help = "Example:\n  lakegate audit acknowledge raw/lost.csv --reason 'disk fault, ticket 4411'")]
+    Acknowledge {
+        /// As `audit verify` names it. A missing file is taken out of listings
+        #[arg(required = true, value_name = "KEY")]
+        keys: Vec<String>,
+        /// Why; it stays in the ledger
+        #[arg(long)]
+        reason: String,
+    },
+}
+
+impl Audit {
+    pub(super) async fn run(self, cx: &Context) -> Result<()> {
+        match self {
+            Self::Verify(command) => command.run(cx).await,
+            Self::Checkpoint { out } => {
+                let draft = Draft::beside(&out)?;
+                let checkpoint: Checkpoint = cx.client()?.post("/audit/checkpoints", NOTHING).await?;
+                draft.fill((serde_json::to_string_pretty(&checkpoint)? + "\n").as_bytes())?;
+                cx.out.one(&checkpoint, |it| format!("Wrote a checkpoint of {} to {}.", it.version, out.display()))
+            }
+            Self::Acknowledge { keys, reason } => {
+                let (client, mut all) = (cx.client()?, Vec::new());
+                for key in keys {
+                    let body = Acknowledge { key, reason: reason.clone() };
+                    all.extend(client.post::<Page<Acknowledged>>("/audit/acknowledgements", &body).await?.items);
+                }
+                cx.out.list(all).await
+            }
+        }
+    }
+}
+
+impl Row for Acknowledged {
+    const HEADER: &[&str] = &["ACKNOWLEDGED", "KEY", "TIME", "BY", "REASON"];
+    const NONE: &str = "Nothing was acknowledged.";
+
+    fn cells(&self) -> Vec<String> {
+        let Self { finding, reason, principal, .. } = self;
+        vec![finding.kind.to_string(), finding.key.clone(), time(self.time), principal.to_string(), reason.clone()]
+    }
+}
+
+/// A file that takes its name when it is whole. Making it first shows a bad path before any work is done.
+struct Draft<'a> {
+    file: NamedTempFile,
+    path: &'a Path,
+}
+
+impl<'a> Draft<'a> {
+    fn beside(path: &'a Path) -> Result<Self> {
+        use std::os::unix::fs::PermissionsExt as _;
+        let is_special = path.metadata().is_ok_and(|there| !there.is_file());
+        anyhow::ensure!(!is_special, "{} is not a plain file; name one to write", path.display());
+        let folder = path.parent().filter(|folder| *folder != "").unwrap_or(Path::new("."));
+        let file = tempfile::Builder::new().permissions(std::fs::Permissions::from_mode(0o666)).tempfile_in(folder);
+        Ok(Self { file: file.with_context(|| format!("cannot write {}", path.display()))?, path })
+    }
+
+    fn fill(mut self, bytes: &[u8]) -> Result<()> {
+        self.file.write_all(bytes).with_context(|| format!("cannot write {}", self.path.display()))?;
+        self.publish()
+    }
+
+    fn publish(self) -> Result<()> {
+        let published = self.file.as_file().sync_all().and_then(|()| Ok(self.file.persist(self.path)?));
+        published.map(drop).with_context(|| format!("cannot write {}", self.path.display()))
+    }
+}

@@ -1,0 +1,49 @@
+//! What auditors do: verify, take checkpoints and read reports. And what answers them: acknowledgements and holds.
+
+mod acknowledge;
+mod holds;
+mod verify;
+
+pub use holds::HoldInfo;
+pub use verify::VerifySchedule;
+
+use super::Caller;
+use crate::model::{Action, Code, Result, limits};
+use crate::rules::{Resource, Rules};
+pub use crate::store::audit::{
+    Acknowledged, Bookmark, Checkpoint, Finding, FindingKind, RecordedVerdict, Verdict, Verify, VerifyProgress,
+    verify_bucket,
+};
+
+impl Caller {
+    /// Requires the right to audit everything under a prefix, which its admins have too.
+    pub(super) fn require_audit(&self, rules: &Rules, prefix: &str) -> Result<()> {
+        self.require_own_key()?;
+        let require = |action| rules.require_under(&self.principal, action, Resource::parse(prefix));
+        require(Action::Admin).or_else(|_| require(Action::Audit))
+    }
+}
+
+/// A reason that is to go on the record.
+pub(super) fn check_reason(reason: &str) -> Result<()> {
+    if reason.trim().is_empty() {
+        return Err(Code::InvalidArgument.because("a reason goes on the record with this, and must not be empty"));
+    }
+    if reason.len() > limits::NOTE_BYTES {
+        return Err(Code::LimitExceeded.because(format!("a reason has at most {} bytes", limits::NOTE_BYTES)));
+    }
+    Ok(())
+}
+
+/// Refuses a prefix that would silently match nothing, because it is written as a URL, a path or a pattern.
+pub(super) fn check_prefix(prefix: &str) -> Result<()> {
+    let meant = Resource::parse(&prefix.replacen("s3a://", "s3://", 1)).key.trim_matches(['/', '*']).to_owned();
+    if prefix.contains("://") || prefix.starts_with('/') || prefix.ends_with('*') {
+        return Err(Code::InvalidArgument
+            .because(format!("{prefix:?} is not the start of a key in the main bucket; write it like {meant}/")));
+    }
+    if !prefix.is_empty() {
+        crate::model::ObjectKey::new(prefix)?;
+    }
+    Ok(())
+}
