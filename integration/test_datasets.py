@@ -26,7 +26,7 @@ DUCKDB_TYPES = {
     "string": "VARCHAR",
     "timestamptz": "TIMESTAMP WITH TIME ZONE",
     "list<int64>": "BIGINT[]",
-    "struct<city: string, floor: int64>": 'STRUCT(city VARCHAR, floor BIGINT)',
+    "struct<city: string, floor: int64>": "STRUCT(city VARCHAR, floor BIGINT)",
 }
 
 
@@ -77,7 +77,9 @@ def write(request, key, writer, kind, folder, table):
         table = table.drop_columns(["huge", "items", "address"] if kind == "csv" else ["huge", "price"])
     if writer == "spark":
         session = request.getfixturevalue("spark").using(key)
-        session.createDataFrame(table).coalesce(1).write.option("header", True).format(kind).save(key.url(folder, "s3a"))
+        session.createDataFrame(table).coalesce(1).write.option("header", True).format(kind).save(
+            key.url(folder, "s3a")
+        )
     elif writer == "duckdb":
         connection = connect(key)
         connection.register("source", table)
@@ -126,7 +128,8 @@ def test_statistics_agree_with_duckdb(request, lake, writer, kind):
     theirs = {name: kind for name, kind, *_ in connection.execute("DESCRIBE scanned").fetchall()}
     if kind == "json":
         # DuckDB guesses from a list of formats which JSON strings are times, and knows no zones there.
-        assert ours.pop("seen").startswith("TIMESTAMP") and theirs.pop("seen") in ("TIMESTAMP", "VARCHAR")
+        assert ours.pop("seen").startswith("TIMESTAMP")
+        assert theirs.pop("seen") in ("TIMESTAMP", "VARCHAR")
         # It takes 128 bits for JSON integers of both signs.
         theirs["small"] = theirs["small"].replace("HUGEINT", "BIGINT")
     assert ours == theirs
@@ -142,9 +145,12 @@ def test_statistics_agree_with_duckdb(request, lake, writer, kind):
         ).fetchone()
         if (writer, kind, name) == ("spark", "parquet", "seen"):
             # Spark's default INT96 timestamps have no order that a footer can be trusted for.
-            assert (column["min"], column["max"]) == (None, None) and column["nulls"] in (None, nulls)
+            assert (column["min"], column["max"]) == (None, None)
+            assert column["nulls"] in (None, nulls)
         else:
-            assert same(column["min"], low) and same(column["max"], high) and column["nulls"] == nulls, (column, low, high)
+            assert same(column["min"], low), (column, low)
+            assert same(column["max"], high), (column, high)
+            assert column["nulls"] == nulls, column
 
 
 def test_a_plan_holds_every_file_in_which_duckdb_finds_a_match(lake):

@@ -69,7 +69,8 @@ def main(folder: Path, options: argparse.Namespace) -> None:
         files = generate(source, rows)
         for clustered in [False, True]:
             rounds = [
-                (with_duckdb(source, clustered), *with_lakegate(source, files, clustered)) for _ in range(options.rounds)
+                (with_duckdb(source, clustered), *with_lakegate(source, files, clustered))
+                for _ in range(options.rounds)
             ]
             theirs, ours, settled = zip(*rounds, strict=True)
             ratio = statistics.median(ours) / statistics.median(theirs)

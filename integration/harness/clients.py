@@ -19,7 +19,6 @@ import pyarrow.dataset
 import pyarrow.fs
 import s3fs
 from pyiceberg.catalog.sql import SqlCatalog
-from pyspark.errors import StreamingQueryException
 
 from harness import duck
 from harness.s3 import Key
@@ -88,11 +87,7 @@ class SparkStreaming(SparkBatch):
         (self.folder / f"{uuid.uuid4()}.json").write_text("\n".join(map(json.dumps, rows(day, ids).to_pylist())))
         source = self.session().readStream.schema(f"id long, {DAY} string").json(str(self.folder))
         sink = source.writeStream.partitionBy(DAY).option("checkpointLocation", self.key.url(self.checkpoint, "s3a"))
-        try:
-            sink.trigger(availableNow=True).start(self.key.url(dataset, "s3a"), format="parquet").awaitTermination()
-        except StreamingQueryException as error:
-            # Its own text names only the task that failed. The causes are in the trace, as in the driver's log.
-            raise RuntimeError(error.getStackTrace()) from error
+        sink.trigger(availableNow=True).start(self.key.url(dataset, "s3a"), format="parquet").awaitTermination()
 
 
 class PyArrow(Client):

@@ -36,6 +36,8 @@ def _settings(cloud_committers: bool) -> dict[str, str]:
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
         "spark.log.level": "WARN",
         "spark.sql.catalogImplementation": "in-memory",
+        # Without it, a failed streaming query raises an exception that leaves out the cause.
+        "spark.sql.pyspark.jvmStacktrace.enabled": "true",
         "spark.sql.session.timeZone": "UTC",
         "spark.sql.shuffle.partitions": "2",
         "spark.ui.enabled": "false",
