@@ -60,6 +60,10 @@ fn not_toml(source: &str, lines: &Lines, error: &toml::de::Error) -> Error {
         "save the file as UTF-8"
     } else if written.contains(['“', '”', '‘', '’']) {
         "replace the curly quotes with straight ones"
+    } else if written.contains('\u{a0}') {
+        "replace the no-break space in this line with a plain one"
+    } else if written.starts_with("```") {
+        "remove the Markdown fence"
     } else if written.starts_with("[grants]") || written.starts_with("[compactions]") {
         "start each of these tables with double brackets, as in [[grants]]"
     } else if cause.contains("duplicate") {

@@ -36,6 +36,8 @@ fn every_mistake_gets_its_line_cause_and_fix() {
         ("[zones.raw]\nprefix = \"_lakegate/x/\"".into(), 2, "keeps for itself"),
         ("[zones.raw]\nprefix = \"a/_temporary/\"".into(), 2, "choose another prefix"),
         ("[zones.raw]\nprefix = “raw/”".into(), 2, "curly quotes"),
+        ("[zones.raw]\nprefix =\u{a0}\"raw/\"".into(), 2, "no-break space"),
+        ("```toml\n[zones.raw]".into(), 1, "Markdown fence"),
         ("[zones.raw]\nprefix: raw/".into(), 2, "key = value"),
         (zone("imutable = true"), 3, "did you mean \"immutable\"?"),
         (zone("Immutable = true"), 3, "did you mean \"immutable\"?"),
