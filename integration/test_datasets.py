@@ -184,7 +184,7 @@ def test_definitions_run(request, lake, engine):
     upload_parquet(etl, f"{TABLE}/year=2026/month=05/a.parquet", orders(0).drop_columns(["name"]))
     upload_parquet(etl, f"{TABLE}/year=2026/month=06/no-extension", orders(100))
     etl.put(f"{TABLE}/year=2026/month=06/_SUCCESS", b"")
-    lines = b'{"id":1,"it\'s":{"tags":["a"]},"at":"2026-05-01T10:00:00Z","none":null}\n{"id":2}\n'
+    lines = b'{"id":1,"it\'s":{"tags":["a"]},"at":"2026-05-01T10:00:00Z","none":null,"source":"web"}\n{"id":2}\n'
     etl.put(f"{CHARGES}/ingestion_date=2026-05-01/page=0.jsonl.gz", gzip.compress(lines))
     etl.put("processed/My Sheet/a.CSV", b'id;note\r\n4;"two\nlines ""quoted"""\r\n5;x\r\n')
     lake.cli("dataset", "set", TABLE, "--comment", "Ann's orders; one row each")
@@ -193,7 +193,7 @@ def test_definitions_run(request, lake, engine):
 
     for name, query, expected in [
         (TABLE, "count(*), count(name), max(address.floor), max(month), sum(price)", (200, 89, 199, 6, total)),
-        (CHARGES, "sum(id), max(ingestion_date), max(year(`at`))", (3, "2026-05-01", 2026)),
+        (CHARGES, "sum(id), max(ingestion_date), max(year(`at`)), max(source)", (3, "2026-05-01", 2026, "web")),
         ("processed/My Sheet", "sum(id), min(note)", (9, 'two\nlines "quoted"')),
     ]:
         ddl = lake.cli("dataset", "ddl", name, "--for", engine)

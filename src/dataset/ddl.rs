@@ -2,6 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::partition::{HIVE_NULL, partition_values};
 use super::read::{Compression, Format};
 use super::schema::{Field, Schema, Type, same_name};
 use super::tally::{Layout, Tally};
@@ -146,11 +147,25 @@ impl Definition<'_> {
             _ => {}
         }
         let in_path = |field: &&Field| layout.folders.iter().flatten().any(|key| *key == field.name);
-        arguments.push(match types(&mut self.partition_columns.iter().filter(in_path)) {
-            keys if keys.is_empty() => "hive_partitioning = false".into(),
-            keys => format!("hive_partitioning = true, hive_types = {{{keys}}}"),
-        });
-        format!("SELECT * FROM {function}(\n  {}\n)", arguments.join(",\n  "))
+        let keys: Vec<_> = self.partition_columns.iter().filter(in_path).collect();
+        // DuckDB takes every `key=value` of a URL, so the `source=` in a dataset's name would hide a column `source`.
+        let hides = |key: &str| self.file_columns().any(|field| same_name(&field.name, key));
+        let mut select = "*".to_owned();
+        if keys.is_empty() {
+            arguments.push("hive_partitioning = false".into());
+        } else if partition_values(self.name).any(|(key, _)| hides(&key)) {
+            arguments.push("hive_partitioning = false, filename = '_file'".into());
+            select += " EXCLUDE (_file)";
+            for key in keys {
+                let (start, name, ty) =
+                    (engine.text(&format!("/{}=", key.name)), engine.name(&key.name), engine.ty(&key.ty));
+                let value = format!("url_decode(split_part(split_part(_file, {start}, 2), '/', 1))");
+                select += &format!(",\n  nullif({value}, '{HIVE_NULL}')::{ty} AS {name}");
+            }
+        } else {
+            arguments.push(format!("hive_partitioning = true, hive_types = {{{}}}", types(&mut keys.into_iter())));
+        }
+        format!("SELECT {select} FROM {function}(\n  {}\n)", arguments.join(",\n  "))
     }
 }
 

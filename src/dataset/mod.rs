@@ -18,7 +18,7 @@ mod tally;
 mod value;
 
 pub use ddl::{Definition, SqlEngine};
-pub use evolution::{ColumnChange, ColumnChangeKind};
+pub use evolution::ColumnChange;
 pub use health::{Checkup, Health, PartitionSize, is_stale};
 pub use partition::{PartitionColumns, partition_date, partition_values};
 pub use place::{Place, check_name, is_external};

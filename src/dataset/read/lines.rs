@@ -1,7 +1,7 @@
 //! Frames JSON Lines. The `raw` bytes of all lines, joined, are the input exactly.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, Read};
+use std::io::{self, BufRead};
 
 use super::{BOM, damage};
 use crate::dataset::limits;
@@ -31,8 +31,22 @@ impl<R: BufRead> Lines<R> {
         self.raw.clear();
         self.number += 1;
         let (number, limit) = (self.number, limits::RECORD_BYTES);
-        if self.body.by_ref().take(limit as u64 + 1).read_until(b'\n', &mut self.raw)? > limit {
-            return Err(damage(format!("line {number} is longer than {limit} bytes; write one object a line")));
+        loop {
+            let (buffer, ended) = (self.body.fill_buf()?, self.raw.last() == Some(&b'\r'));
+            // A carriage return ends a line too, together with a line feed that follows it.
+            let used = match ended {
+                true => usize::from(buffer.first() == Some(&b'\n')),
+                false => {
+                    buffer.iter().position(|byte| matches!(byte, b'\n' | b'\r')).map_or(buffer.len(), |end| end + 1)
+                }
+            };
+            self.raw.extend_from_slice(&buffer[..used]);
+            self.body.consume(used);
+            if self.raw.len() > limit {
+                return Err(damage(format!("line {number} is longer than {limit} bytes; write one object a line")));
+            } else if used == 0 || self.raw.last() == Some(&b'\n') {
+                break;
+            }
         }
         Ok((!self.raw.is_empty()).then_some(Line { raw: &self.raw, number }))
     }

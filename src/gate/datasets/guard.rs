@@ -13,11 +13,11 @@ use crate::dataset::{Place, Reading, Schema, Type};
 use crate::gate::Gate;
 use crate::model::{Address, Code, Error, Id, Object, ObjectKey, Result, Version};
 use crate::rules::{Kind, Resource, Rules};
-use crate::store::Tx;
 use crate::store::backing::Piece;
 use crate::store::catalog::{Layer, Overlay, Table};
-use crate::store::datasets::{DATASETS, Packed, is_counted};
+use crate::store::datasets::{DATASETS, Packed};
 use crate::store::kv::Source;
+use crate::store::{Store, Tx};
 
 /// By dataset: the columns that commits up to `version` wrote, and that may not have been counted yet.
 const ADMITTED: Table<Admitted> = Table::new("dataset-admitted");
@@ -83,7 +83,9 @@ impl Gate {
     async fn freshen(&self, vetted: &Vetted) -> Result<()> {
         let rows = self.store.rows();
         for (dataset, schemas) in &vetted.schemas {
-            if !ADMITTED.row().bytes(dataset).exists(rows).await? || judge(rows, dataset, schemas).await.is_err() {
+            if !ADMITTED.row().bytes(dataset).exists(rows).await?
+                || judge(&self.store, rows, dataset, schemas).await.is_err()
+            {
                 return self.store.await_datasets(PATIENCE).await.map(drop);
             }
         }
@@ -113,7 +115,7 @@ impl Vetted {
     /// Refuses a retyped column, or notes the columns for the commit that `tx` is about to make.
     pub async fn admit(&self, tx: &mut Tx) -> Result<()> {
         for (dataset, schemas) in &self.schemas {
-            let schema = Packed::new(&judge(tx, dataset, schemas).await?)?;
+            let schema = Packed::new(tx.store().seal(), &judge(tx.store(), tx, dataset, schemas).await?)?;
             let version = tx.head().version.next();
             ADMITTED.row().bytes(dataset).put(tx, &Admitted { version, schema })?;
         }
@@ -122,12 +124,15 @@ impl Vetted {
 }
 
 /// Gives what is admitted but not yet counted, these schemas included.
-async fn judge(source: &dyn Source, dataset: &str, schemas: &[(ObjectKey, Schema)]) -> Result<Schema> {
+async fn judge(store: &Store, source: &dyn Source, dataset: &str, schemas: &[(ObjectKey, Schema)]) -> Result<Schema> {
     let mut admitted = match ADMITTED.row().bytes(dataset).get(source).await? {
-        Some(admitted) if !is_counted(source, dataset, admitted.version).await? => admitted.schema.open()?,
+        Some(admitted) if !store.is_counted(source, dataset, admitted.version).await? => {
+            admitted.schema.open(store.seal())?
+        }
         _ => Schema::default(),
     };
-    let tally = DATASETS.row().bytes(dataset).get(source).await?.map(|dataset| dataset.tally.open()).transpose()?;
+    let tally =
+        DATASETS.row().bytes(dataset).get(source).await?.map(|dataset| dataset.tally.open(store.seal())).transpose()?;
     // Types that were only inferred from text bind nobody.
     let mut current =
         tally.filter(|it| it.formats().contains(&"parquet".into())).map(|it| it.schema).unwrap_or_default();

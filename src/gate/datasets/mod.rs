@@ -6,6 +6,8 @@ mod lineage;
 mod plan;
 mod show;
 mod survey;
+#[cfg(test)]
+mod tests;
 mod types;
 
 use std::sync::Arc;

@@ -10,7 +10,7 @@ use crate::dataset::{FileFacts, PartitionColumns, PartitionSize, Place, Reading,
 use crate::model::{Action, BucketId, Code, Entry, Error, ObjectKey, Result, Version, limits};
 use crate::rules::{Kind, Next, Resource};
 use crate::store::catalog::{Cursor, View};
-use crate::store::datasets::{DATASETS, Effort, FACTS, FILES, Facts, PARTITIONS, Partition, count_files};
+use crate::store::datasets::{DATASETS, Effort, FACTS, FILES, Facts, PARTITIONS, Partition};
 
 pub(super) const UNREADABLE_SHOWN: usize = 100;
 const READS_AT_ONCE: usize = 8;
@@ -100,7 +100,7 @@ impl Viewer<'_> {
             }
         }
         if whole {
-            (survey.tally, survey.partition_count) = (dataset.tally.open()?, dataset.partitions);
+            (survey.tally, survey.partition_count) = (dataset.tally.open(self.store.seal())?, dataset.partitions);
             survey.values = if depth == Depth::Values { survey.tally.clone() } else { Tally::default() };
         }
         Ok(survey)
@@ -113,7 +113,7 @@ impl Viewer<'_> {
         let uniform = self.covers(Action::List, &prefix) && (!reads_some || self.covers(Action::Read, &prefix));
         let mut tally = Tally::default();
         if uniform && partition.small_below == small_below {
-            tally = partition.tally.open()?;
+            tally = partition.tally.open(self.store.seal())?;
             if reads_some {
                 survey.values.add(&tally);
             }
@@ -127,7 +127,7 @@ impl Viewer<'_> {
                     }
                 }
             };
-            count_files(self.rows(), (&survey.name, &partition.path), small_below, add).await?;
+            self.store.count_files((&survey.name, &partition.path), small_below, add).await?;
         }
         survey.add(partition.path, &tally);
         Ok(())
@@ -165,8 +165,10 @@ impl Viewer<'_> {
     async fn reading(&self, key: &ObjectKey, Entry { object, .. }: &Entry, past: bool) -> Result<Reading> {
         let Some(place) = Place::of(key) else { return Ok(Reading::Pending) };
         match FILES.file(place).get(self.rows()).await? {
-            Some(file) if file.content == object.content => file.reading.open(),
-            _ if past => self.store.inspect(key, object.content, object.size, Effort::Quick).await?.open(),
+            Some(file) if file.content == object.content => file.reading.open(self.store.seal()),
+            _ if past => {
+                self.store.inspect(key, object.content, object.size, Effort::Quick).await?.open(self.store.seal())
+            }
             _ => Ok(Reading::Pending),
         }
     }

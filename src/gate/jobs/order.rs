@@ -131,7 +131,7 @@ impl Gate {
         let Some(dataset) = DATASETS.row().bytes(&order.dataset).get(self.store.rows()).await? else {
             return Ok(Some(None));
         };
-        let tally = dataset.tally.open()?;
+        let tally = dataset.tally.open(self.store.seal())?;
         let known =
             tally.schema.0.iter().map(|field| &*field.name).chain(tally.partition_keys.iter().map(|key| &**key));
         let unknown = order.aim.cluster_by.iter().find(|name| !known.clone().any(|column| same_name(column, name)));

@@ -79,6 +79,10 @@ impl Tx {
         &self.head
     }
 
+    pub fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub fn now(&self) -> Time {
         self.store.now()
     }

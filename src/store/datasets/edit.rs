@@ -16,7 +16,7 @@ use crate::dataset::{Place, Reading, Schema, Tally, limits};
 use crate::model::{Code, Id, ObjectKey, Principal, Result, Time, Version};
 use crate::store::bytes::CONTENT;
 use crate::store::catalog::Row;
-use crate::store::{Store, Tx};
+use crate::store::{Seal, Store, Tx};
 
 const ROWS_AT_ONCE: usize = 8;
 
@@ -95,14 +95,14 @@ impl<'a> Edit<'a> {
         if let Some(old) = self.files.remove(key) {
             self.growth(place.dataset).await?.stale.insert(place.partition.to_owned());
             self.row(FILES.file(place), None);
-            match old.reading.open()? {
+            match old.reading.open(self.store.seal())? {
                 Reading::Table(_) => self.retired.push((old.content, old.reading)),
                 Reading::Unreadable(_) => self.row(unreadable.clone(), None),
                 Reading::Pending => self.row(pending.clone(), None),
             }
         }
         let Some(file) = file else { return Ok(()) };
-        let facts = file.facts()?;
+        let facts = file.facts(self.store.seal())?;
         self.row(FILES.file(place), Some(file.clone()));
         self.files.insert(key.clone(), file);
         let growth = self.growth(place.dataset).await?;
@@ -142,7 +142,7 @@ impl<'a> Edit<'a> {
         let rows = self.store.rows();
         let dataset = DATASETS.row().bytes(name).get(rows).await?;
         let mut partitions = dataset.as_ref().map_or(0, |dataset| dataset.partitions);
-        let mut total = opened(dataset.map(|dataset| dataset.tally))?;
+        let mut total = opened(self.store.seal(), dataset.map(|dataset| dataset.tally))?;
         for (path, added) in growth.added {
             let row = PARTITIONS.row().name(name).bytes(&path);
             let known = row.get(rows).await?;
@@ -151,10 +151,10 @@ impl<'a> Edit<'a> {
                 continue;
             }
             partitions += u64::from(known.is_none() && !path.is_empty());
-            let mut tally = opened(known.map(|known| known.tally))?;
+            let mut tally = opened(self.store.seal(), known.map(|known| known.tally))?;
             tally.add(&added);
             total.add(&added);
-            self.row(row, Some(Partition::new(&path, &tally, growth.small_below)?));
+            self.row(row, Some(Partition::new(self.store.seal(), &path, &tally, growth.small_below)?));
         }
         self.total(name, partitions, &total)?;
         for path in growth.stale {
@@ -164,7 +164,7 @@ impl<'a> Edit<'a> {
     }
 
     pub fn total(&mut self, name: &str, partitions: u64, tally: &Tally) -> Result<()> {
-        let dataset = Dataset { name: name.to_owned(), partitions, tally: Packed::new(tally)? };
+        let dataset = Dataset { name: name.to_owned(), partitions, tally: Packed::new(self.store.seal(), tally)? };
         self.row(DATASETS.row().bytes(name), Some(dataset).filter(|_| tally.files > 0));
         Ok(())
     }
@@ -175,7 +175,7 @@ impl<'a> Edit<'a> {
         }
         let latest = LATEST.row().bytes(name).get(self.store.rows()).await?;
         let (mut last, mut changes) = latest.as_ref().map_or_else(Default::default, |it| (it.version, it.changes));
-        let mut schema = opened(latest.map(|latest| latest.schema))?;
+        let mut schema = opened(self.store.seal(), latest.map(|latest| latest.schema))?;
         for Written { version, time, principal, schema: mut next, inferred } in commits {
             // The rest of a large commit, or a long file that was read late, says nothing of what came after.
             if version <= last {
@@ -192,7 +192,10 @@ impl<'a> Edit<'a> {
                 changes += 1;
             }
         }
-        self.row(LATEST.row().bytes(name), Some(Latest { version: last, changes, schema: Packed::new(&schema)? }));
+        self.row(
+            LATEST.row().bytes(name),
+            Some(Latest { version: last, changes, schema: Packed::new(self.store.seal(), &schema)? }),
+        );
         Ok(())
     }
 
@@ -217,6 +220,6 @@ impl<'a> Edit<'a> {
     }
 }
 
-fn opened<T: Shed + Default>(packed: Option<Packed<T>>) -> Result<T> {
-    packed.map_or_else(|| Ok(T::default()), |packed| packed.open())
+fn opened<T: Shed + Default>(seal: Seal, packed: Option<Packed<T>>) -> Result<T> {
+    packed.map_or_else(|| Ok(T::default()), |packed| packed.open(seal))
 }

@@ -148,7 +148,7 @@ impl Store {
             Ok(reading) => reading,
             // Its bytes were collected, so a later change replaces it.
             Err(error) if error.code == Code::NoSuchKey => return Ok(Some((key, None))),
-            Err(_) => Packed::new(&Reading::Pending)?,
+            Err(_) => Packed::new(self.seal(), &Reading::Pending)?,
         };
         let (version, time) = (recorded.header.version, modified.unwrap_or(recorded.header.time));
         Ok(Some((key, Some(File { content: object.content, size: object.size, version, time, reading }))))
@@ -223,15 +223,21 @@ impl Store {
         }
         Ok(true)
     }
-}
 
-/// Whether one dataset's tally covers every commit up to `version`.
-pub async fn is_counted(source: &dyn Source, dataset: &str, version: Version) -> Result<bool> {
-    if CURSOR.row().get(source).await?.unwrap_or_default().next.version <= version
-        || !STALE.row().name(dataset).first(source, 1).await?.is_empty()
-    {
-        return Ok(false);
+    /// Whether one dataset's tally covers every commit up to `version`.
+    pub async fn is_counted(&self, source: &dyn Source, dataset: &str, version: Version) -> Result<bool> {
+        if CURSOR.row().get(source).await?.unwrap_or_default().next.version <= version
+            || !STALE.row().name(dataset).first(source, 1).await?.is_empty()
+        {
+            return Ok(false);
+        }
+        let tally = DATASETS
+            .row()
+            .bytes(dataset)
+            .get(source)
+            .await?
+            .map(|dataset| dataset.tally.open(self.seal()))
+            .transpose()?;
+        Ok(tally.is_none_or(|tally| tally.pending == 0))
     }
-    let tally = DATASETS.row().bytes(dataset).get(source).await?.map(|dataset| dataset.tally.open()).transpose()?;
-    Ok(tally.is_none_or(|tally| tally.pending == 0))
 }

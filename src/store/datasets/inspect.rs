@@ -46,7 +46,7 @@ impl Store {
             }
             Err(error) => return Err(error),
         };
-        Packed::new(&reading)
+        Packed::new(self.seal(), &reading)
     }
 
     /// A table if the file is Parquet with a sound footer. Bytes that are not content yet are given as `pieces`.

@@ -14,10 +14,10 @@ mod recount;
 use serde::{Deserialize, Serialize};
 
 pub use self::facts::{DOWNSTREAM, Edge, FACTS, Facts, UPSTREAM};
-pub use self::follow::{Follower, is_counted};
+pub use self::follow::Follower;
 pub use self::inspect::Effort;
 pub use self::packed::Packed;
-pub use self::recount::count_files;
+use super::Seal;
 use super::catalog::{Row, Table};
 use super::ledger::Position;
 use crate::dataset::{ColumnChange, FileFacts, Place, Reading, Schema, Tally};
@@ -73,9 +73,9 @@ pub struct Partition {
 }
 
 impl Partition {
-    fn new(path: &str, tally: &Tally, small_below: u64) -> Result<Self> {
+    fn new(seal: Seal, path: &str, tally: &Tally, small_below: u64) -> Result<Self> {
         let Tally { files, bytes, rows, small, .. } = *tally;
-        Ok(Self { path: path.to_owned(), files, bytes, rows, small, small_below, tally: Packed::new(tally)? })
+        Ok(Self { path: path.to_owned(), files, bytes, rows, small, small_below, tally: Packed::new(seal, tally)? })
     }
 }
 
@@ -89,8 +89,8 @@ pub struct File {
 }
 
 impl File {
-    fn facts(&self) -> Result<FileFacts> {
-        Ok(FileFacts { size: self.size, version: self.version, time: self.time, reading: self.reading.open()? })
+    fn facts(&self, seal: Seal) -> Result<FileFacts> {
+        Ok(FileFacts { size: self.size, version: self.version, time: self.time, reading: self.reading.open(seal)? })
     }
 }
 

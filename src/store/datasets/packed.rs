@@ -1,18 +1,21 @@
 //! Keeps a value of any size within one catalog row: compressed when it is large, with less detail if it must be.
+//! It is encrypted, so that an erased minimum or maximum cannot be read from a freed page.
 
 use std::marker::PhantomData;
 
 use base64::prelude::{BASE64_STANDARD, Engine as _};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::value::{RawValue, to_raw_value};
 
 use crate::dataset::{Reading, Schema, Tally};
 use crate::model::{Code, Error, Result, limits};
+use crate::store::Seal;
 
-const PLAIN_BYTES: usize = 16 << 10;
+const PLAIN: u8 = 0;
+const ZIPPED: u8 = 1;
+const PLAIN_BYTES: usize = 8 << 10;
 /// Leaves room for the row's other fields, however their text is escaped.
-const ZIPPED_BYTES: usize = limits::VALUE_BYTES - 8 * limits::KEY_BYTES;
+const PACKED_BYTES: usize = limits::VALUE_BYTES - 8 * limits::KEY_BYTES;
 /// What a row may grow to when it is opened.
 const OPENED_BYTES: usize = 2 << 20;
 
@@ -38,45 +41,35 @@ impl Shed for Schema {
     }
 }
 
-/// It is parsed only when opened.
+/// In base64 and sealed: one byte for the form, and then JSON, as it is or under zstd.
 #[derive(Clone, Serialize, Deserialize)]
 #[serde(transparent, bound = "")]
-pub struct Packed<T>(Form, #[serde(skip)] PhantomData<fn() -> T>);
-
-#[derive(Clone, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-enum Form {
-    Json(Box<RawValue>),
-    /// JSON, under zstd, in base64.
-    Zstd(String),
-}
+pub struct Packed<T>(String, #[serde(skip)] PhantomData<fn() -> T>);
 
 impl<T: Shed> Packed<T> {
-    pub fn new(value: &T) -> Result<Self> {
+    pub fn new(seal: Seal, value: &T) -> Result<Self> {
         let mut value = std::borrow::Cow::Borrowed(value);
         loop {
-            let json = to_raw_value(&*value).map_err(damaged)?;
-            if json.get().len() <= PLAIN_BYTES {
-                return Ok(Self(Form::Json(json), PhantomData));
+            let json = serde_json::to_vec(&*value).map_err(damaged)?;
+            let bytes = match json.len() {
+                ..=PLAIN_BYTES => Some([&[PLAIN], &json[..]].concat()),
+                size if size > OPENED_BYTES => None,
+                _ => Some([vec![ZIPPED], zstd::bulk::compress(&json, 3).map_err(damaged)?].concat()),
+            };
+            match bytes.map(|bytes| BASE64_STANDARD.encode(seal.seal(&bytes))) {
+                Some(text) if text.len() <= PACKED_BYTES => return Ok(Self(text, PhantomData)),
+                _ => value.to_mut().shed(),
             }
-            if json.get().len() <= OPENED_BYTES {
-                let zipped = BASE64_STANDARD.encode(zstd::bulk::compress(json.get().as_bytes(), 3).map_err(damaged)?);
-                if zipped.len() <= ZIPPED_BYTES {
-                    return Ok(Self(Form::Zstd(zipped), PhantomData));
-                }
-            }
-            value.to_mut().shed();
         }
     }
 
-    pub fn open(&self) -> Result<T> {
-        match &self.0 {
-            Form::Json(json) => serde_json::from_str(json.get()).map_err(damaged),
-            Form::Zstd(text) => {
-                let json = zstd::decode_all(&BASE64_STANDARD.decode(text).map_err(damaged)?[..]).map_err(damaged)?;
-                serde_json::from_slice(&json).map_err(damaged)
-            }
+    pub fn open(&self, seal: Seal) -> Result<T> {
+        let bytes = seal.open(&BASE64_STANDARD.decode(&self.0).map_err(damaged)?)?;
+        match bytes.split_first().unwrap_or((&PLAIN, &[])) {
+            (&ZIPPED, zipped) => serde_json::from_slice(&zstd::decode_all(zipped).map_err(damaged)?),
+            (_, json) => serde_json::from_slice(json),
         }
+        .map_err(damaged)
     }
 }
 

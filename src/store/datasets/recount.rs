@@ -5,30 +5,30 @@ use super::{FILES, Facts, PARTITIONS, Partition, STALE};
 use crate::dataset::{Place, Tally};
 use crate::model::Result;
 use crate::store::Store;
-use crate::store::kv::Source;
 
 const STEP_PARTITIONS: usize = 1000;
 
-/// The tallies of a partition's files, each given with its key.
-pub async fn count_files(
-    source: &dyn Source,
-    (dataset, partition): (&str, &str),
-    small_below: u64,
-    mut add: impl FnMut(&str, Tally) + Send,
-) -> Result<()> {
-    let mut pages = FILES.row().name(dataset).name(partition).pages();
-    while let Some(page) = pages.next(source).await? {
-        for found in page {
-            let file = &*String::from_utf8_lossy(&found.rest);
-            let tally = Tally::of(Place { dataset, partition, file }, &found.value.facts()?, small_below);
-            add(&format!("{dataset}/{partition}{file}"), tally);
-            tokio::task::coop::consume_budget().await;
-        }
-    }
-    Ok(())
-}
-
 impl Store {
+    /// The tallies of a partition's files, each given with its key.
+    pub async fn count_files(
+        &self,
+        (dataset, partition): (&str, &str),
+        small_below: u64,
+        mut add: impl FnMut(&str, Tally) + Send,
+    ) -> Result<()> {
+        let mut pages = FILES.row().name(dataset).name(partition).pages();
+        while let Some(page) = pages.next(self.rows()).await? {
+            for found in page {
+                let file = &*String::from_utf8_lossy(&found.rest);
+                let tally =
+                    Tally::of(Place { dataset, partition, file }, &found.value.facts(self.seal())?, small_below);
+                add(&format!("{dataset}/{partition}{file}"), tally);
+                tokio::task::coop::consume_budget().await;
+            }
+        }
+        Ok(())
+    }
+
     /// Counts some of the marked partitions again. Tells whether more are waiting.
     pub(super) async fn recount_once(&self) -> Result<bool> {
         let (rows, mut edit) = (self.rows(), Edit::begin(self).await?);
@@ -39,15 +39,16 @@ impl Store {
             let mut counted = std::collections::BTreeMap::new();
             for (_, path) in marked {
                 let mut tally = Tally::default();
-                count_files(rows, (name, path), small_below, |_, file| tally.add(&file)).await?;
-                let partition = (tally.files > 0).then(|| Partition::new(path, &tally, small_below)).transpose()?;
+                self.count_files((name, path), small_below, |_, file| tally.add(&file)).await?;
+                let partition =
+                    (tally.files > 0).then(|| Partition::new(self.seal(), path, &tally, small_below)).transpose()?;
                 counted.insert(path.as_str(), partition);
                 edit.row(STALE.row().name(name).bytes(path), None);
             }
             let (mut total, mut partitions) = (Tally::default(), 0);
             let mut add = |partition: &Partition| {
                 partitions += u64::from(!partition.path.is_empty());
-                partition.tally.open().map(|tally| total.add(&tally))
+                partition.tally.open(self.seal()).map(|tally| total.add(&tally))
             };
             let mut pages = PARTITIONS.row().name(name).pages();
             while let Some(page) = pages.next(rows).await? {
