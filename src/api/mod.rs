@@ -5,6 +5,7 @@
 pub mod audit;
 mod auth;
 pub mod datasets;
+mod erasures;
 mod error;
 mod extract;
 mod files;
@@ -15,6 +16,7 @@ pub mod keys;
 mod log;
 pub mod migration;
 mod overview;
+pub mod report;
 pub mod rules;
 pub mod signature;
 pub mod status;
@@ -44,6 +46,7 @@ fn resources() -> Routes {
         .merge(datasets::routes())
         .merge(files::routes())
         .merge(audit::routes())
+        .merge(erasures::routes())
         .merge(history::routes())
         .merge(jobs::routes())
         .merge(holds::routes())
@@ -51,6 +54,7 @@ fn resources() -> Routes {
         .merge(log::routes())
         .merge(migration::routes())
         .merge(overview::routes())
+        .merge(report::routes())
         .merge(rules::routes())
         .merge(status::routes())
         .merge(tags::routes())

@@ -8,7 +8,7 @@ use super::output::{Row, count, note};
 use super::{Context, progress};
 use crate::api::migration::{self, OffLayoutQuery};
 use crate::gate::{Adopted, HashQuery, Hashed, OffLayout};
-use crate::model::units::{parse_size, show_size};
+use crate::model::units::{parse_rate, show_size};
 
 /// The off-layout keys that the summary for people names.
 const KEYS_SHOWN: usize = 20;
@@ -25,17 +25,11 @@ pub struct Adopt {
     #[arg(long)]
     hash: bool,
     /// The most bytes that --hash reads in a second [default: 100MiB]
-    #[arg(long, value_name = "SIZE", requires = "hash", value_parser = rate)]
+    #[arg(long, value_name = "SIZE", requires = "hash", value_parser = parse_rate)]
     rate: Option<u64>,
     /// Adopt nothing; list the recorded files whose keys do not fit the rules
     #[arg(long, conflicts_with = "hash")]
     off_layout: bool,
-}
-
-fn rate(text: &str) -> Result<u64> {
-    let rate = parse_size(text.trim_end_matches("/s"))?;
-    anyhow::ensure!(rate > 0, "it must be above zero");
-    Ok(rate)
 }
 
 #[derive(Serialize)]

@@ -14,14 +14,20 @@ use crate::model::units::show_size;
     lakegate log --refused --principal stripe-ingest --from 2026-05-01\n  \
     lakegate log --reads raw/source=stripe/entity=customers/ --from 2026-04-01 --to 2026-04-30")]
 pub struct Log {
-    /// Only keys that start with this
-    prefix: Option<String>,
     /// List refused requests instead
     #[arg(long)]
     refused: bool,
     /// List reads and listings from the access log instead; with --action, that operation, or all
     #[arg(long, conflicts_with = "refused")]
     reads: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+#[derive(clap::Args)]
+pub struct Filter {
+    /// Only keys that start with this
+    prefix: Option<String>,
     /// Only this principal
     #[arg(long, value_name = "NAME")]
     principal: Option<String>,
@@ -36,17 +42,17 @@ pub struct Log {
     to: Option<Time>,
 }
 
+impl Filter {
+    pub fn query(self) -> LogQuery {
+        let Self { prefix, principal, action, from, to } = self;
+        LogQuery { prefix, principal, action, from, to, ..LogQuery::default() }
+    }
+}
+
 impl Log {
     pub(super) async fn run(self, cx: &Context) -> Result<()> {
         let client = cx.client()?;
-        let query = LogQuery {
-            prefix: self.prefix,
-            principal: self.principal,
-            action: self.action,
-            from: self.from,
-            to: self.to,
-            ..LogQuery::default()
-        };
+        let query = self.filter.query();
         if self.refused {
             cx.out.pages(client.pages::<Refusal>("/refusals", &query)).await
         } else if self.reads {

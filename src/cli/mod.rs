@@ -7,6 +7,7 @@ mod catalog;
 mod client;
 mod dataset;
 mod demo;
+mod erase;
 mod history;
 mod hold;
 mod jobs;
@@ -72,6 +73,8 @@ enum Command {
     #[command(subcommand)]
     Hold(hold::Hold),
     #[command(subcommand)]
+    Erase(erase::Erase),
+    #[command(subcommand)]
     Catalog(catalog::Catalog),
     /// Print the completion script for a shell
     #[command(after_help = "Example:\n  lakegate completions bash > /etc/bash_completion.d/lakegate")]
@@ -103,6 +106,7 @@ impl Command {
             Self::Dataset(command) => command.run(cx).await,
             Self::Audit(command) => command.run(cx).await,
             Self::Hold(command) => command.run(cx).await,
+            Self::Erase(command) => command.run(cx).await,
             Self::Catalog(command) => command.run(cx).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();

@@ -13,6 +13,7 @@ mod predicate;
 mod profile;
 mod prune;
 pub mod read;
+mod redact;
 mod schema;
 mod tally;
 mod value;
@@ -24,6 +25,7 @@ pub use partition::{PartitionColumns, partition_date, partition_values};
 pub use place::{Place, check_name, is_external};
 pub use predicate::{Predicate, unknown_column};
 pub use profile::{Profile, Reading};
+pub use redact::{Condition, Matches};
 pub use schema::{Field, Schema, Type, same_name};
 pub use tally::{Column, FileFacts, Tally, small_below};
 

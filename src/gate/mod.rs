@@ -7,6 +7,7 @@ mod background;
 mod bucket;
 mod caller;
 pub mod datasets;
+mod erasure;
 mod expiry;
 mod history;
 mod jobs;
@@ -32,6 +33,7 @@ use self::background::Background;
 pub use self::background::Pace;
 pub use self::bucket::BucketInfo;
 pub use self::caller::Caller;
+pub use self::erasure::{ErasureDetail, ErasureInfo, ErasureRequest, ErasureState, Leftover, Signer};
 pub use self::history::{DiffLine, TagInfo};
 pub use self::jobs::{
     Compaction, Expiry, Job, JobKind, JobState, Left, Merged, Part, Plan, PlannedStep, Progress, Task,

@@ -1,6 +1,7 @@
 //! Background jobs built on the gate.
 
 mod compaction;
+mod erasure;
 mod jobs;
 mod statistics;
 mod verify;
@@ -14,4 +15,5 @@ use crate::gate::Gate;
 pub fn start(gate: &Gate, settings: Settings) {
     jobs::start(gate, settings);
     statistics::start(gate);
+    erasure::start(gate);
 }

@@ -92,15 +92,12 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults, whatever the variables say, with only errors logged.
     pub fn verify_schedule(&self) -> VerifySchedule {
         let [every, deep_every] = [self.verify_every, self.verify_deep_every].map(|it| (!it.is_zero()).then_some(it));
         VerifySchedule { every, deep_every, rate: Some(self.verify_rate) }
     }
-}
 
-impl Options {
-    /// The defaults, whatever the variables say, with only warnings logged.
+    /// The defaults, whatever the variables say, with only errors logged.
     pub fn local(listen: String, rules: PathBuf) -> Result<Self> {
         let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
         let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "error"])?)?;

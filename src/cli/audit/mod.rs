@@ -1,5 +1,6 @@
 //! `audit`: an auditor's commands. A file that one of them writes appears whole or not at all.
 
+mod export;
 mod verify;
 
 use std::io::Write as _;
@@ -8,11 +9,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, Result};
 use tempfile::NamedTempFile;
 
-use super::Context;
 use super::client::NOTHING;
+use super::log::{end_of, start_of};
 use super::output::{Row, time};
+use super::{Context, progress};
 use crate::api::audit::Acknowledge;
-use crate::gate::{Acknowledged, Checkpoint, Page};
+use crate::api::report::VERDICT_HEADER;
+use crate::gate::{Acknowledged, Checkpoint, Page, ReportQuery};
+use crate::model::Time;
 
 /// Prove that the lake is as its ledger says
 #[derive(clap::Subcommand)]
@@ -26,6 +30,24 @@ pub enum Audit {
         #[arg(long, value_name = "FILE")]
         out: PathBuf,
     },
+    /// Verify the lake, and write a report on a period as one HTML page
+    #[command(after_help = "Example:\n  lakegate audit report --from 2026-04-01 --to 2026-06-30 --out q2.html")]
+    Report {
+        /// Only keys that start with this
+        prefix: Option<String>,
+        #[arg(long, value_name = "FILE")]
+        out: PathBuf,
+        /// From this RFC 3339 time, or the start of this day in UTC
+        #[arg(long, value_name = "TIME", value_parser = start_of)]
+        from: Option<Time>,
+        /// Up to this RFC 3339 time, or the end of this day in UTC
+        #[arg(long, value_name = "TIME", value_parser = end_of)]
+        to: Option<Time>,
+        /// Hash every file's bytes again for the verdict
+        #[arg(long)]
+        deep: bool,
+    },
+    Export(export::Command),
     /// Record the explanation of a finding, so that it stays in reports but no longer fails verification
     #[command(after_help = "Example:\n  lakegate audit acknowledge raw/lost.csv --reason 'disk fault, ticket 4411'")]
     Acknowledge {
@@ -48,6 +70,18 @@ impl Audit {
                 draft.fill((serde_json::to_string_pretty(&checkpoint)? + "\n").as_bytes())?;
                 cx.out.one(&checkpoint, |it| format!("Wrote a checkpoint of {} to {}.", it.version, out.display()))
             }
+            Self::Report { prefix, out, from, to, deep } => {
+                let (draft, spinner) = (Draft::beside(&out)?, progress::spinner("Verifying"));
+                let query = ReportQuery { prefix: prefix.unwrap_or_default(), from, to, deep };
+                let reply = cx.client()?.call(http::Method::GET, "/audit/report", &query, Vec::new()).await?;
+                let ok = reply.headers().get(VERDICT_HEADER).is_some_and(|verdict| verdict == "ok");
+                draft.fill(&reply.bytes().await.context("the report broke off")?)?;
+                drop(spinner);
+                let verdict = if ok { "the lake verifies" } else { "verification FAILED" };
+                let written = serde_json::json!({ "out": out.to_string_lossy(), "ok": ok });
+                cx.out.one(&written, |_| format!("Wrote the report to {}: {verdict}.", out.display()))
+            }
+            Self::Export(command) => command.run(cx).await,
             Self::Acknowledge { keys, reason } => {
                 let (client, mut all) = (cx.client()?, Vec::new());
                 for key in keys {

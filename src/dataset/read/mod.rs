@@ -66,7 +66,7 @@ enum Fault {
     Source(io::Error),
 }
 
-fn damage(cause: impl Into<String>) -> io::Error {
+pub(super) fn damage(cause: impl Into<String>) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, Fault::Damage(cause.into()))
 }
 

@@ -55,7 +55,8 @@ impl Gate {
 
     /// Each step can make work for the later ones, so they are asked in that order.
     async fn has_caught_up(&self, version: Version) -> Result<bool> {
-        Ok(self.store.head().await?.shipped >= version
+        Ok(self.running_erasures().await?.is_empty()
+            && self.store.head().await?.shipped >= version
             && self.store.datasets_are_current(version).await?
             && self.is_drained().await?
             && self.store.is_swept_through(version).await?

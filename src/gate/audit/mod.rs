@@ -2,9 +2,11 @@
 
 mod acknowledge;
 mod holds;
+mod report;
 mod verify;
 
 pub use holds::HoldInfo;
+pub use report::{Report, ReportQuery};
 pub use verify::VerifySchedule;
 
 use super::Caller;

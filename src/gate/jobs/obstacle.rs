@@ -46,8 +46,8 @@ pub async fn owner_of(source: &dyn Source, folder: &str) -> Result<Option<String
 
 /// Rows that are about to be erased must not move to a file that the erasure has not listed.
 pub async fn erasing(source: &dyn Source, folder: &str) -> Result<Option<String>> {
-    let _ = (source, folder);
-    Ok(None)
+    let erasure = crate::store::audit::erasure_over(source, folder).await?;
+    Ok(erasure.map(|id| format!("erasure {id} is open there; run this again once it has ended or is cancelled")))
 }
 
 /// A transaction that replaces the folder, or has changed one of these keys, would lose to a commit made now.

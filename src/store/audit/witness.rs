@@ -12,6 +12,7 @@ use crate::rules::Resource;
 use crate::store::Store;
 use crate::store::backing::Backing;
 use crate::store::catalog::{BUCKETS, Found, HISTORY, HOLDS, KEYS, LAKE, LIVE, RETIRED, RULES, TAGS, Table};
+use crate::store::datasets::{FACTS, UPSTREAM};
 use crate::store::kv::{self, Engine, Source};
 use crate::store::ledger;
 
@@ -51,6 +52,8 @@ impl Witness {
         comparison.table(&TAGS, Some("tags")).await?;
         comparison.table(&BUCKETS, Some("buckets")).await?;
         comparison.table(&HOLDS, Some("holds")).await?;
+        comparison.table(&FACTS, Some("datasets")).await?;
+        comparison.table(&UPSTREAM, Some("lineage")).await?;
         comparison.table(&ERASURES, Some("erasures")).await?;
         comparison.table(&VERDICTS, Some("verdicts")).await?;
         comparison.table(&ACKNOWLEDGED, Some("acknowledgements")).await?;

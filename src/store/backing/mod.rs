@@ -234,6 +234,11 @@ pub trait Backing: Send + Sync {
         Ok(Purge::Purged)
     }
 
+    /// Removes the versions that the store itself keeps of every path under `prefix`, but the current ones.
+    async fn purge_old_versions(&self, _prefix: &str) -> Outcome<Purge> {
+        Ok(Purge::Purged)
+    }
+
     /// Passes on `request`, the XML body of an S3 RestoreObject.
     async fn restore(&self, path: &str, _request: Bytes) -> Outcome<Restore> {
         self.stat(path).await?.map(|_| Restore::NotArchived).ok_or(Fault::Missing)

@@ -32,6 +32,15 @@ impl Tx {
         let garbage = Garbage { name: name.to_owned(), after: self.head.version };
         GARBAGE.row().number(due.as_millisecond() as u64).number(garbage.after.0).bytes(name).put(self, &garbage)
     }
+
+    /// Makes every blob that was to be deleted later due now as well.
+    pub async fn hasten_garbage(&mut self) -> Result<()> {
+        let later = (self.now().as_millisecond() as u64).to_be_bytes();
+        for found in GARBAGE.row().range(self, &later, None, usize::MAX >> 1).await? {
+            self.discard_blob(&found.value.name)?;
+        }
+        Ok(())
+    }
 }
 
 impl Store {

@@ -229,6 +229,14 @@ impl Backing for Cloud {
         ))
     }
 
+    async fn purge_old_versions(&self, prefix: &str) -> Outcome<Purge> {
+        self.access.require_write()?;
+        match &self.s3 {
+            Some(s3) => s3.purge_old_versions(&self.key(prefix)).await,
+            None => self.purge_versions(prefix, true).await,
+        }
+    }
+
     async fn restore(&self, path: &str, request: Bytes) -> Outcome<Restore> {
         match &self.s3 {
             Some(s3) => s3.restore(&self.key(path), request).await,

@@ -55,6 +55,32 @@ impl S3 {
         }
     }
 
+    pub async fn purge_old_versions(&self, prefix: &str) -> Outcome<Purge> {
+        let (mut after, mut outcome) = (prefix.to_owned(), Purge::Purged);
+        loop {
+            let call = Call::new(Method::GET, "").query("key-marker", &after).query("prefix", prefix);
+            let reply = self.send(call.query("versions", "")).await?;
+            if !reply.is_success() {
+                // That call tells a store without versions from one that will not list them.
+                return self.purge_versions(prefix, true).await;
+            }
+            let page = reply.xml()?;
+            let entries = page.children.iter().filter(|it| matches!(it.name.as_str(), "Version" | "DeleteMarker"));
+            let last = entries.clone().filter_map(|entry| entry.field(&["Key"])).max();
+            let last = last.filter(|_| page.field(&["IsTruncated"]) == Some("true"));
+            let old = entries.filter(|entry| entry.field(&["IsLatest"]) != Some("true"));
+            // The last key's versions may go on beyond the page.
+            let keys: std::collections::BTreeSet<_> = old.filter_map(|it| it.field(&["Key"])).chain(last).collect();
+            for key in keys {
+                if let kept @ Purge::Incomplete(_) = self.purge_versions(key, true).await? {
+                    outcome = kept;
+                }
+            }
+            let Some(last) = last else { return Ok(outcome) };
+            last.clone_into(&mut after);
+        }
+    }
+
     pub async fn restore(&self, key: &str, request: Bytes) -> Outcome<Restore> {
         let reply = self.send(Call::new(Method::POST, key).query("restore", "").body(request)).await?;
         match reply.status {

@@ -1,0 +1,246 @@
+//! The audit report: one page with no script and nothing to fetch, in which everybody's text stays text.
+
+use std::collections::BTreeMap;
+
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use http::header::{CONTENT_SECURITY_POLICY, CONTENT_TYPE};
+use maud::{DOCTYPE, Markup, PreEscaped, html};
+use utoipa_axum::routes;
+
+use super::Routes;
+use super::extract::Query;
+use crate::gate::{Caller, ErasureInfo, Gate, Report, ReportQuery, Signer};
+use crate::model::units::show_size;
+use crate::model::{Principal, Result, Time, limits};
+
+/// Says `ok` or `failed`, so that a client need not read the page.
+pub const VERDICT_HEADER: &str = "x-lakegate-verdict";
+const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
+/// The page lists this many findings and recorded verdicts.
+const ROWS: usize = 1000;
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(write_report))
+}
+
+/// Verify the lake, and report on a period as one HTML page
+#[utoipa::path(get, path = "/audit/report", params(ReportQuery),
+    responses((status = OK, body = String, content_type = "text/html")))]
+async fn write_report(State(gate): State<Gate>, caller: Caller, Query(query): Query<ReportQuery>) -> Result<Response> {
+    let report = gate.report(&caller, query).await?;
+    let headers = [(CONTENT_TYPE, "text/html; charset=utf-8"), (CONTENT_SECURITY_POLICY, POLICY)];
+    let verdict = [(VERDICT_HEADER, if report.verdict.ok { "ok" } else { "failed" })];
+    Ok((headers, verdict, page(&report).into_string()).into_response())
+}
+
+fn page(report: &Report) -> Markup {
+    html! {
+        (DOCTYPE)
+        html lang="en" {
+            head {
+                meta charset="utf-8";
+                meta name="viewport" content="width=device-width, initial-scale=1";
+                meta http-equiv="Content-Security-Policy" content=(POLICY);
+                title { "Audit report: " (report.bucket) }
+                style { (PreEscaped(include_str!("style.css"))) }
+            }
+            body {
+                h1 { "Audit report: " (report.bucket) }
+                (scope(report)) (verdict(report)) (sources(report)) (refusals(report)) (holds(report))
+                h2 { "Erasures" }
+                @for info in &report.erasures { (erasure(info)) }
+                @if report.erasures.is_empty() { p.note { "None in this period." } }
+                (rules(report))
+            }
+        }
+    }
+}
+
+fn time(time: Time) -> Markup {
+    html! { time datetime=(time) { (time.strftime("%Y-%m-%d %H:%M:%S")) } }
+}
+
+/// A heading that starts with `#` is over numbers.
+fn table(headings: &[&str], rows: impl Iterator<Item = Markup>) -> Markup {
+    let rows: Vec<_> = rows.collect();
+    html! {
+        @if rows.is_empty() { p.note { "None in this period." } } @else {
+            table {
+                thead { tr { @for it in headings { th.number[it.starts_with('#')] { (it.trim_start_matches('#')) } } } }
+                tbody { @for row in rows { tr { (row) } } }
+            }
+        }
+    }
+}
+
+fn scope(Report { query, verdict, before, last, .. }: &Report) -> Markup {
+    html! {
+        p.verdict.(if verdict.ok { "sound" } else { "failed" }) {
+            @if verdict.ok { strong { "Verified." } " The ledger, the catalog and the backing store agree" }
+            @else { strong { "Verification failed." } " Findings: " (verdict.finding_count()) }
+            @if !verdict.acknowledged.is_empty() { "; acknowledged findings: " (verdict.acknowledged.len()) }
+            @if verdict.unchecked > 0 { "; files that could not be checked: " (verdict.unchecked) }
+            "."
+        }
+        h2 { "Scope" }
+        dl {
+            dt { "Files" }
+            dd { @if query.prefix.is_empty() { "The whole lake" } @else { "Keys under " code { (query.prefix) } } }
+            dt { "Period (UTC)" }
+            dd {
+                (query.from.map_or(html! { "The lake's first entry" }, time)) " to " (time(query.to.unwrap_or(verdict.time)))
+            }
+            dt { "Ledger entries" }
+            dd { @if before < last { (before.next()) " to " (last) } @else { "None" } }
+        }
+    }
+}
+
+fn verdict(report: &Report) -> Markup {
+    let it = &report.verdict;
+    html! {
+        dl {
+            @if let Some(head) = report.head { dt { "Hash of " (report.last) } dd { code { (head) } } }
+            @if let Some(lake) = report.lake { dt { "Lake" } dd { code { (lake) } } }
+            dt { "Made" } dd { (time(it.time)) " for " (report.made_for) ", by lakegate " (env!("CARGO_PKG_VERSION")) }
+        }
+        h2 { "Verdict" }
+        p.note { "On the lake as it stood when this report was made, at " (it.version) "." }
+        dl {
+            dt { "Ledger segments" } dd { (it.segments) }
+            dt { "Files checked" }
+            dd { (it.checked) " (" (show_size(it.bytes)) ") by " (if it.deep { "SHA-256" } else { "size and ETag" }) }
+            dt { "Old versions" } dd { (it.old_versions) }
+            dt { "Without SHA-256" } dd { (it.unhashed) }
+            dt { "Unchecked" }
+            dd { (it.archived) " archived, " (it.migrating) " migrating, " (it.settling) " being written" }
+        }
+        @if !it.ok {
+            h3 { "Findings" @if it.finding_count() > ROWS as u64 { " (the first " (ROWS) ")" } }
+            (table(&["Kind", "Key", "Detail"], it.findings.iter().take(ROWS).map(|it| html! {
+                td.warning { (it.kind) } td { code { (it.key) } } td { (it.detail) }
+            })))
+        }
+        @if !it.acknowledged.is_empty() {
+            h3 { "Acknowledged findings" }
+            (table(&["Kind", "Key", "Acknowledged", "By", "Reason"], it.acknowledged.iter().map(|it| html! {
+                td { (it.finding.kind) } td { code { (it.finding.key) } } td { (time(it.time)) } td { (it.principal) }
+                td { bdi { (it.reason) } }
+            })))
+        }
+        @if report.query.prefix.is_empty() {
+            h3 { "Verdicts in the ledger" @if report.verdicts.len() > ROWS { " (the latest " (ROWS) ")" } }
+            (table(&["Time", "By", "Verdict"], report.verdicts.iter().take(ROWS).map(|it| html! {
+                td { (time(it.time)) } td { (it.principal) } td.warning[!it.summary.ok] { (it.summary) }
+            })))
+        }
+    }
+}
+
+fn sources(report: &Report) -> Markup {
+    let names = |who: &BTreeMap<Principal, bool>| {
+        let name =
+            |(who, whole): (&Principal, &bool)| if *whole { who.to_string() } else { format!("{who} (in part)") };
+        who.iter().map(name).collect::<Vec<_>>().join(", ")
+    };
+    let headings = ["Source", "#Files", "#Bytes", "#Files written", "#Bytes written", "#Deleted", "Written by"];
+    html! {
+        h2 { "Files and bytes by source" }
+        p.note { "Files and bytes are as of the end of the period; the other columns count what happened in it." }
+        (table(&headings, report.sources.iter().map(|(name, it)| html! {
+            td { code { (name) } }
+            td.number { (it.files) } td.number title=(it.bytes) { (show_size(it.bytes)) }
+            td.number { (it.written) } td.number title=(it.written_bytes) { (show_size(it.written_bytes)) }
+            td.number { (it.deleted) }
+            td { (it.writers.iter().map(Principal::as_str).collect::<Vec<_>>().join(", ")) }
+        })))
+        h2 { "Who could read or write" }
+        p.note { "Everyone whom the rules allowed at any time in the period, whether or not they had a key." }
+        (table(&["Source", "Read", "Write"], report.sources.iter().filter(|it| it.0 != Report::OTHERS).map(|(name, it)| html! {
+            td { code { (name) } } td { (names(&it.could_read)) } td { (names(&it.could_write)) }
+        })))
+    }
+}
+
+fn refusals(report: &Report) -> Markup {
+    html! {
+        h2 { "Refused attempts" }
+        p.note { "The catalog keeps each principal's last " (limits::REFUSALS_PER_PRINCIPAL) " refusals." }
+        (table(&["Principal", "Refusal", "#Attempts"], report.refused.iter().map(|((who, code), count)| html! {
+            td { (who) } td { (code) } td.number { (count) }
+        })))
+        @if !report.refusals.is_empty() {
+            h3 { "The latest" }
+            (table(&["Time", "Principal", "Address", "Operation", "Refusal", "Key"], report.refusals.iter().map(|it| html! {
+                td { (time(it.time)) } td { (it.principal) } td { (it.address) } td { (it.action) }
+                td { (it.code) @if it.waived { " (waived)" } } td { code { (it.key) } }
+            })))
+        }
+    }
+}
+
+fn holds(report: &Report) -> Markup {
+    html! {
+        h2 { "Legal holds" }
+        (table(&["Prefix", "Reason", "Placed", "Released"], report.holds.iter().map(|it| html! {
+            td { code { (it.hold.prefix) } } td { bdi { (it.hold.reason) } }
+            td { (time(it.hold.created)) " by " (it.hold.principal) }
+            td { @if let Some((at, by)) = &it.released { (time(*at)) " by " (by) } @else { "In force" } }
+        })))
+    }
+}
+
+fn erasure(ErasureInfo { state, erasure: it }: &ErasureInfo) -> Markup {
+    let signed = |label: &str, signer: Option<&Signer>| {
+        html! { @if let Some(signer) = signer { dt { (label) } dd { (time(signer.time)) " by " (signer) } } }
+    };
+    let controller = |signer: &Signer| signer.issuer.clone().unwrap_or_else(|| signer.principal.clone());
+    html! {
+        h3 { code { (it.plea.id) } ": " (state) }
+        dl {
+            dt { "Of" }
+            dd {
+                @if let Some(column) = &it.plea.column { "Rows by " code { (column) } } @else { "Whole files" }
+                " under " code { (it.plea.prefix) } "; files concerned: " (it.plea.files)
+            }
+            dt { "Reason" } dd { bdi { (it.plea.reason) } }
+            (signed("Requested", Some(&it.requested)))
+            (signed("Approved", it.approved.as_ref()))
+            @if it.approved.as_ref().is_some_and(|approved| controller(approved) == controller(&it.requested)) {
+                dt { "Note" } dd.warning { "Both keys come from " (controller(&it.requested)) ", who may have held both." }
+            }
+            (signed("Cancelled", it.cancelled.as_ref()))
+            @if let Some(ended) = it.ended {
+                dt { "Ended" } dd { (time(ended)) "; versions removed: " (it.removed) ", rewritten: " (it.rewritten) }
+            } @else if let (Some(due), None) = (it.not_before, &it.cancelled) {
+                dt { "Not before" } dd { (time(due)) }
+            }
+            @if it.left.count > 0 {
+                dt.warning { "Not reached: " (it.left.count) }
+                dd { ul { @for left in &it.left.named { li { code { (left.key) } ": " (left.why) } } } }
+            }
+        }
+    }
+}
+
+fn rules(report: &Report) -> Markup {
+    html! {
+        h2 { "Changes of rules" }
+        @match &report.rules {
+            None => p.note { "Shown only to auditors of the whole lake." },
+            Some(changes) => (table(&["Version", "Time", "By", "Change"], changes.iter().rev().map(|it| html! {
+                td { (it.version) } td { (time(it.time)) } td { (it.principal) }
+                td {
+                    ul { @for change in &it.access { li {
+                        (change.principal) " " (change.change) " "
+                        (change.actions.iter().map(|action| action.name()).collect::<Vec<_>>().join(", "))
+                        " on " code { (change.on) }
+                        @if !change.except.is_empty() { ", except " code { (change.except.join(", ")) } }
+                    } } }
+                    details { summary { "The rules from then on" } pre { (it.text) } }
+                }
+            }))),
+        }
+    }
+}

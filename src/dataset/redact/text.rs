@@ -1,0 +1,143 @@
+//! Filters JSON Lines and CSV. The rows that stay are copied as bytes, so their spelling and line endings stay too.
+
+use std::fmt;
+use std::io::{self, BufRead, BufWriter, Read, Write};
+
+use serde::de::{Deserializer as _, MapAccess, Visitor};
+use serde_json::value::RawValue;
+
+use super::{Condition, Matches, below};
+use crate::dataset::limits;
+use crate::dataset::read::csv::{Dialect, Records, Role};
+use crate::dataset::read::lines::Lines;
+use crate::dataset::read::{BOM, Compression, Format, Text, damage, text_limit};
+use crate::dataset::schema::same_name;
+
+pub fn filter(
+    condition: &Condition,
+    key: &str,
+    source: impl Read + Send,
+    size: u64,
+    out: Option<impl Write>,
+) -> io::Result<Matches> {
+    let text = Text::open(key, source, text_limit(size))?;
+    let Some(mut out) = out else { return copy(condition, text, &mut io::sink()) };
+    match text.compression {
+        Compression::None => copy(condition, text, &mut out),
+        Compression::Gzip => {
+            let mut out = flate2::write::GzEncoder::new(out, flate2::Compression::default());
+            copy(condition, text, &mut out).and_then(|matches| out.finish().map(|_| matches))
+        }
+        Compression::Zstd => {
+            let mut out = zstd::Encoder::new(out, zstd::DEFAULT_COMPRESSION_LEVEL)?;
+            copy(condition, text, &mut out).and_then(|matches| out.finish().map(|_| matches))
+        }
+    }
+}
+
+fn copy(condition: &Condition, text: Text<'_>, out: &mut dyn Write) -> io::Result<Matches> {
+    let mut out = BufWriter::new(out);
+    out.write_all(if text.bom { BOM } else { b"" })?;
+    let matches = match text.format {
+        Format::Csv(dialect) => copy_records(condition, text.body, dialect, &mut out)?,
+        _ => copy_lines(condition, text.body, &mut out)?,
+    };
+    out.flush().map(|()| matches)
+}
+
+fn copy_records(
+    condition: &Condition,
+    body: impl BufRead,
+    dialect: Dialect,
+    out: &mut impl Write,
+) -> io::Result<Matches> {
+    let (mut records, mut matches, mut columns) = (Records::new(body, dialect), Matches::default(), None);
+    while let Some(record) = records.read()? {
+        let cells = || record.cells().map(String::from_utf8_lossy).enumerate();
+        if record.role != Role::Filler && columns.is_none() {
+            let name = |(index, cell): (usize, std::borrow::Cow<'_, str>)| match record.role {
+                Role::Header => same_name(cell.trim(), &condition.column).then_some(index),
+                _ => same_name(&format!("column{index}"), &condition.column).then_some(index),
+            };
+            columns = Some(cells().filter_map(name).collect::<Vec<_>>());
+        }
+        let columns = columns.as_deref().unwrap_or_default();
+        matches.has_column = !columns.is_empty();
+        let mut holding = cells().filter(|(_, cell)| condition.is_spelt(cell)).map(|(index, _)| index).peekable();
+        // A missing or unrecognised header must not pass for a file without the value.
+        if columns.is_empty() && holding.peek().is_some() {
+            return Err(damage(format!(
+                "a cell has the value, but no header names a column {}; erase by that cell's column, which is \
+                 column0, column1 and so on in a file without a header",
+                condition.column
+            )));
+        }
+        if record.role == Role::Row && holding.any(|index| columns.contains(&index)) {
+            matches.rows += 1;
+        } else {
+            out.write_all(&record.raw)?;
+        }
+    }
+    Ok(matches)
+}
+
+fn copy_lines(condition: &Condition, body: impl BufRead, out: &mut impl Write) -> io::Result<Matches> {
+    let (mut lines, mut matches) = (Lines::new(body), Matches::default());
+    while let Some(line) = lines.read()? {
+        let mut search = Search { condition, has_column: false, has_value: false };
+        if let Some(json) = line.json()? {
+            search.value(&json, &condition.column, 0).map_err(|error| line.refused(&error))?;
+        }
+        matches.has_column |= search.has_column;
+        if search.has_value { matches.rows += 1 } else { out.write_all(line.raw)? }
+    }
+    Ok(matches)
+}
+
+/// Looks through one line's text rather than a parsed tree, which would round long numbers and drop repeated names.
+struct Search<'a> {
+    condition: &'a Condition,
+    has_column: bool,
+    has_value: bool,
+}
+
+impl Search<'_> {
+    fn value(&mut self, json: &str, path: &str, depth: usize) -> serde_json::Result<()> {
+        self.has_column |= path.is_empty();
+        match json.as_bytes().first() {
+            _ if depth > limits::PARQUET_DEPTH => return Err(serde::de::Error::custom("nested too deeply")),
+            Some(b'[') => {
+                for item in serde_json::from_str::<Vec<&RawValue>>(json)? {
+                    self.value(item.get(), path, depth + 1)?;
+                }
+            }
+            Some(b'{') if !path.is_empty() => {
+                let mut parser = serde_json::Deserializer::from_str(json);
+                let members = parser.deserialize_map(Members)?;
+                parser.end()?;
+                for (name, member) in members {
+                    below(path, &name).map_or(Ok(()), |rest| self.value(member.get(), rest, depth + 1))?;
+                }
+            }
+            _ if !path.is_empty() => {}
+            Some(b'"') => self.has_value |= serde_json::from_str::<String>(json)?.trim() == self.condition.value,
+            Some(b'n' | b'{') => {}
+            _ => self.has_value |= self.condition.is_spelt(json),
+        }
+        Ok(())
+    }
+}
+
+struct Members;
+
+impl<'de> Visitor<'de> for Members {
+    type Value = Vec<(String, &'de RawValue)>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        std::iter::from_fn(|| map.next_entry().transpose()).collect()
+    }
+}
