@@ -47,6 +47,8 @@ impl Site {
 
 impl Gate {
     pub(super) async fn site(&self, caller: &Caller, bucket: &str) -> Result<Site> {
+        // Once another catalog has the bucket, this one's files and grants are both out of date.
+        self.store.require_unfenced()?;
         self.site_under(self.store.rows(), &self.store.head().await?, caller, bucket).await
     }
 

@@ -32,7 +32,7 @@ pub use self::grace::graced;
 use self::kv::{Kv, Source};
 use self::ledger::Tenure;
 pub use self::seal::Seal;
-use crate::model::{Clock, Hash, Id, Result, Time};
+use crate::model::{Clock, Error, Hash, Id, Result, Time};
 
 #[derive(Clone)]
 pub struct Store(Arc<Shared>);
@@ -44,6 +44,8 @@ pub struct Shared {
     /// This process. A restart gets a new id, which abandons the old one's intents.
     node: Id,
     group: Arc<tokio::sync::Mutex<Option<Group>>>,
+    /// When and why the catalog last failed a write, until one succeeds.
+    write_fault: Mutex<Option<(tokio::time::Instant, Error)>>,
     /// The compiled policy, with the stamp of the head it was read under.
     policy: RwLock<Option<(Hash, Arc<Policy>)>>,
     /// The intents whose writers are still at work in this process.
@@ -77,11 +79,12 @@ impl Store {
     /// Touches neither store. `load` and `claim` come next.
     pub fn new(kv: Arc<dyn Kv>, backing: Arc<dyn Backing>, clock: Arc<dyn Clock>) -> Self {
         Self(Arc::new(Shared {
-            node: Id::new(clock.now()),
+            node: clock.new_id(),
             kv,
             backing,
             clock,
             group: Arc::default(),
+            write_fault: Mutex::default(),
             policy: RwLock::default(),
             writing: Mutex::default(),
             tenure: Mutex::default(),
@@ -98,7 +101,7 @@ impl Store {
     }
 
     pub fn new_id(&self) -> Id {
-        Id::new(self.now())
+        self.clock.new_id()
     }
 
     /// The durable catalog, for reads outside a [`Tx`].

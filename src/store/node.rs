@@ -59,6 +59,12 @@ impl Store {
         tx.conclude(Ok(last)).await
     }
 
+    /// Whether a write that was given up may yet happen. Where gateways share a lake it may in any store, because
+    /// the one that made it may only have stalled.
+    pub(super) fn writes_land_late(&self) -> bool {
+        self.backing.lands_late() || self.kv.is_shared()
+    }
+
     pub async fn is_leader(&self) -> Result<bool> {
         self.leads_in(self.rows()).await
     }

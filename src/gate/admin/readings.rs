@@ -31,6 +31,7 @@ impl Gate {
         let verdict = self.last_verdict().await?;
         let (findings, verified) = verdict.map_or((0, 0), |it| (it.summary.findings, it.time.as_second()));
         let mut readings = vec![
+            level("leader", "1 on the gateway that runs the background work", f64::from(self.store.is_leader().await?)),
             level("version", "The lake's current version", head.version.0 as f64),
             level(
                 "ledger_unshipped",

@@ -20,6 +20,7 @@ use futures::stream::BoxStream;
 
 #[cfg(test)]
 pub use self::memory::MemoryBacking;
+use super::kv::is_disk_full;
 use crate::model::{ByteStream, Code, Error, Id, Metadata, RESERVED_PREFIX, Result, Time};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,6 +118,9 @@ impl From<Fault> for Error {
         match fault {
             Fault::Archived => Code::InvalidObjectState
                 .because("the object is archived in the backing store; restore it with RestoreObject first"),
+            Fault::Unavailable(cause) if is_disk_full(&*cause) => {
+                Code::ServiceUnavailable.because("the backing store's disk is full; try again").caused_by(cause)
+            }
             fault => Code::ServiceUnavailable.because("the backing store failed; try again").caused_by(fault),
         }
     }

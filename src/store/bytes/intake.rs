@@ -11,7 +11,7 @@ use crate::model::{Checksum, Checksummer, Code, Hash, Payload, Result, limits};
 /// Unit tests get tiny blocks, so that they reach the streaming path with little data.
 pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
 /// Below this, hashing costs less than handing it to another thread.
-const INLINE_BYTES: usize = 32 << 10;
+pub(super) const INLINE_BYTES: usize = 32 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Hashes {

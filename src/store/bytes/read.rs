@@ -7,6 +7,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use sha2::{Digest as _, Sha256};
 
 use super::content::PARTS;
+use super::intake::INLINE_BYTES;
 use super::{BLOBS, CONTENT, Content, Place, Print, SLOTS, own_path, parts_of};
 use crate::model::{Address, ByteStream, Code, Digest, Error, Hash, Id, Result};
 use crate::store::Store;
@@ -167,7 +168,10 @@ pub async fn digest(mut body: ByteStream, sizes: &[u64]) -> Result<Digest> {
                 carried = Some(chunk.split_off(left as usize));
             }
             left -= chunk.len() as u64;
-            hasher = tokio::task::spawn_blocking(move || hasher.chain_update(chunk)).await?;
+            hasher = match chunk.len() {
+                0..=INLINE_BYTES => hasher.chain_update(chunk),
+                _ => tokio::task::spawn_blocking(move || hasher.chain_update(chunk)).await?,
+            };
         }
         hashes.push(Hash::from(hasher));
     }

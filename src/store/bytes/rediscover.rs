@@ -107,7 +107,18 @@ impl Store {
                 return Ok(Some(Occupant { print, etag: None }));
             }
         }
+        // Versions can have the same bytes. The file must then count as the one that has the least else to go by.
+        let mut candidates = Vec::new();
         for print in live.into_iter().chain(past).filter(|print| print.size == stat.size) {
+            let content = CONTENT.of(print.content).get(self.rows()).await?;
+            let options = content.map(|content| {
+                let elsewhere = content.places.iter().any(|place| !place.is_at(address));
+                (!content.places.iter().all(Place::is_own), content.references > 1, elsewhere)
+            });
+            candidates.push(((options.is_none(), options), print));
+        }
+        candidates.sort_by_key(|(options, _)| *options);
+        for (_, print) in candidates {
             if let Some(stat) = self.recognise(&path, &print).await? {
                 return Ok(Some(Occupant { print, etag: Some(stat.etag) }));
             }

@@ -139,7 +139,7 @@ impl Store {
             return Ok(None);
         }
         let (id, now) = (self.new_id(), self.now());
-        slot.doubt_pending(if self.backing.lands_late() { now + LATE_LANDING } else { now });
+        slot.doubt_pending(if self.writes_land_late() { now + LATE_LANDING } else { now });
         let wanted = LIVE.at(address).get(&tx).await?.map(|entry| entry.object);
         let step = wanted.as_ref().map_or(Step::Deleting, |object| Step::Writing(object.into()));
         Slot { pending: Some(Pending { id, since: now, step }), ..slot.clone() }.save(&mut tx, address)?;
@@ -210,7 +210,7 @@ impl Store {
             let shipped = tx.head.released <= tx.head.shipped;
             return tx.conclude(Ok(shipped)).await;
         };
-        if content.size == 0 || content.places.iter().any(|place| !place.is_at(&visit.address)) {
+        if content.size == 0 || tx.is_safe_without(&content, &visit.address).await? {
             tx.forget_place(id, &visit.address).await?;
             return tx.conclude(Ok(true)).await;
         }
@@ -230,7 +230,7 @@ impl Store {
         let Some(mut content) = CONTENT.of(id).get(&tx).await? else { return Ok(false) };
         content.places.retain(|place| !place.is_at(&visit.address));
         // If the content reached another key meanwhile, the copy is left to the sweeper.
-        if content.places.is_empty() {
+        if !tx.is_safe_without(&content, &visit.address).await? {
             writing.fulfil(&mut tx).await?;
             content.places.push(Place::Blob { name, etag: Some(etag) });
         }
@@ -332,6 +332,17 @@ impl Visit {
 }
 
 impl Tx {
+    /// Whether the content also lies somewhere else that no late write can reach.
+    async fn is_safe_without(&self, content: &Content, address: &Address) -> Result<bool> {
+        for place in content.places.iter().filter(|place| !place.is_at(address)) {
+            let Place::Own { address: other, .. } = place else { return Ok(true) };
+            if SLOTS.at(other).get(self).await?.is_some_and(|slot| slot.doubts.is_empty()) {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
     /// Records what a key holds now. Content that lies at an own key beyond doubt needs no blob.
     async fn move_in(&mut self, address: &Address, slot: &mut Slot, there: Option<Occupant>) -> Result<()> {
         if let Some(former) = slot.occupant_id() {
@@ -341,7 +352,7 @@ impl Tx {
             && let Some(mut content) = CONTENT.of(print.content).get(self).await?
         {
             content.lies_at(address, etag.clone());
-            if slot.doubts.is_empty() {
+            if slot.doubts.is_empty() && content.places.iter().any(|place| place.is_at(address)) {
                 self.discard_blobs(print.content, &mut content).await?;
             }
             CONTENT.of(print.content).put(self, &content)?;

@@ -58,7 +58,7 @@ impl Store {
                     Aim::Own(address) => tx.unsettle(address).await?,
                     Aim::Blob(name) => {
                         tx.discard_blob(name)?;
-                        if self.backing.lands_late() {
+                        if self.writes_land_late() {
                             tx.discard_blob_at(name, self.now() + LATE_LANDING)?;
                         }
                     }

@@ -5,16 +5,19 @@
 
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
 
 use async_trait::async_trait;
 use tokio::sync::{OwnedMutexGuard, oneshot};
+use tokio::time::Instant;
 
 use super::table::encode;
-use super::{HEAD, Head};
-use crate::model::{Code, Result, Time};
+use super::{HEAD, Head, Table};
+use crate::model::{Code, Error, Result, Time};
 use crate::store::Store;
 use crate::store::kv::{Batch, Pair, Source, Turn};
+
+/// Written only to see whether writing works.
+const PROBE: Table<Time> = Table::new("probe");
 
 /// The writes that will share one sync.
 pub struct Group {
@@ -38,17 +41,37 @@ pub struct Tx {
 
 impl Store {
     pub async fn begin(&self) -> Result<Tx> {
+        let queued = Instant::now();
         let mut group = self.group.clone().lock_owned().await;
         let head = match &*group {
             Some(open) => open.head,
             None => {
-                let turn = self.kv.turn().await?;
+                // All who waited through one timeout share it; each having its own would add them up.
+                if let Some((_, fault)) = self.write_fault.lock().as_ref().filter(|(when, _)| *when > queued) {
+                    return Err(fault.clone());
+                }
+                let turn = self.kv.turn().await.inspect_err(|fault| self.note_write(Some(fault)))?;
                 let head = HEAD.row().get(&*turn).await?.unwrap_or_default();
                 *group = Some(Group { turn, writes: Batch::new(), head, stored_head: head, waiters: Vec::new() });
                 head
             }
         };
         Ok(Tx { group, writes: Batch::new(), prefetched: HashMap::new(), head, store: self.clone() })
+    }
+
+    fn note_write(&self, fault: Option<&Error>) {
+        *self.write_fault.lock() = fault.map(|fault| (Instant::now(), fault.clone()));
+    }
+
+    /// Fails if the catalog's last write did, and so does another now. A gateway that gets no traffic because it is
+    /// not ready would otherwise never learn that it is.
+    pub async fn require_working_catalog(&self) -> Result<()> {
+        if self.write_fault.lock().is_none() {
+            return Ok(());
+        }
+        let mut tx = self.begin().await?;
+        PROBE.row().put(&mut tx, &self.now())?;
+        tx.finish().await
     }
 
     async fn flush(self) {
@@ -62,6 +85,7 @@ impl Store {
             turn.commit(writes).await
         }
         .await;
+        self.note_write(outcome.as_ref().err());
         drop(open);
         self.flushes.batches.fetch_add(1, Ordering::Relaxed);
         self.flushes.members.fetch_add(waiters.len() as u64, Ordering::Relaxed);

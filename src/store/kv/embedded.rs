@@ -202,11 +202,14 @@ impl<D: Disk> Turn for Embedded<D> {
     }
 }
 
-fn failed(cause: Cause) -> Error {
-    let full = cause.downcast_ref::<io::Error>().is_some_and(|error| {
+pub fn is_disk_full(cause: &(dyn std::error::Error + 'static)) -> bool {
+    cause.downcast_ref::<io::Error>().is_some_and(|error| {
         matches!(error.kind(), io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::FileTooLarge)
-    });
-    let what = if full { "the catalog's disk is full" } else { "the catalog's disk failed" };
+    })
+}
+
+fn failed(cause: Cause) -> Error {
+    let what = if is_disk_full(&*cause) { "the catalog's disk is full" } else { "the catalog's disk failed" };
     Code::ServiceUnavailable.because(format!("{what}; try again")).caused_by(cause)
 }
 

@@ -22,6 +22,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::embedded::Embedded;
+pub(super) use self::embedded::is_disk_full;
 #[cfg(test)]
 pub use self::memory::MemoryKv;
 pub use self::transfer::move_catalog;

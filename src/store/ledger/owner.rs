@@ -67,6 +67,8 @@ impl Owner {
 pub struct Tenure {
     /// When the last successful renewal began.
     renewed: Option<Time>,
+    /// Why the last renewal since then failed.
+    hindrance: Option<String>,
     /// Why this catalog may never write again.
     fenced: Option<Error>,
 }
@@ -80,14 +82,17 @@ impl Store {
     /// Whether this gateway may change the lake or the bucket now.
     pub fn require_ownership(&self) -> Result<()> {
         self.require_unfenced()?;
-        match self.tenure.lock().renewed {
+        let tenure = self.tenure.lock();
+        match tenure.renewed {
             Some(renewed) if self.now() < renewed + WRITE_FOR => Ok(()),
-            _ => Err(Code::ServiceUnavailable
-                .because("the gateway cannot renew its claim in the backing store, and takes no writes until it can")),
+            _ => Err(Code::ServiceUnavailable.because(format!(
+                "the gateway takes no writes until it can renew its claim in the backing store: {}",
+                tenure.hindrance.as_deref().unwrap_or("no answer has come yet; try again")
+            ))),
         }
     }
 
-    pub(super) fn require_unfenced(&self) -> Result<()> {
+    pub fn require_unfenced(&self) -> Result<()> {
         self.tenure.lock().fenced.clone().map_or(Ok(()), Err)
     }
 
@@ -164,6 +169,12 @@ impl Store {
     }
 
     pub async fn renew_ownership(&self) -> Result<()> {
+        let renewal = self.renew_unless_taken().await;
+        self.tenure.lock().hindrance = renewal.as_ref().err().map(|error| error.message.clone());
+        renewal
+    }
+
+    async fn renew_unless_taken(&self) -> Result<()> {
         self.require_unfenced()?;
         let catalog = self.catalog_id().await?;
         let segment = self.head().await?.segment;

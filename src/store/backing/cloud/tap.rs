@@ -29,7 +29,11 @@ struct Tapped(HttpClient);
 impl HttpService for Tapped {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
         let capture = request.extensions().get::<Capture>().cloned();
-        let response = self.0.execute(request).await?;
+        let response = self.0.execute(request).await.map_err(|error| match error.kind() {
+            // MinIO resets a pooled connection after it refuses a PUT, and this kind is one that gets retried.
+            HttpErrorKind::Interrupted => HttpError::new(HttpErrorKind::Request, error),
+            _ => error,
+        })?;
         if response.headers().get(http::header::SERVER).is_some_and(|server| server == "lakegate") {
             let message = "the endpoint is itself a lakegate gateway; point AWS_ENDPOINT_URL at the real store";
             return Err(HttpError::new_boxed(HttpErrorKind::Unknown, message.into()));
