@@ -14,6 +14,8 @@ mod jobs;
 mod migration;
 mod object;
 mod quota;
+#[cfg(test)]
+mod simulation;
 mod site;
 #[cfg(test)]
 pub mod testing;
@@ -131,6 +133,7 @@ impl Gate {
 
     /// Fails with the reason if a write would be turned away now.
     pub async fn ready(&self) -> Result<()> {
+        self.store.require_working_catalog().await?;
         self.store.require_writable(&self.store.head().await?)
     }
 

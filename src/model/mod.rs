@@ -6,6 +6,8 @@ mod checksum;
 mod clock;
 mod digest;
 mod error;
+#[cfg(test)]
+pub mod fuzz;
 mod id;
 mod key;
 pub mod limits;

@@ -138,11 +138,11 @@ pub async fn objects_v2(call: &Call) -> Reply {
 
 /// A token carries the version, so that a run of pages sees each commit whole or not at all. Its first field is its
 /// format.
-fn token(version: Version, after: &str) -> String {
+pub fn token(version: Version, after: &str) -> String {
     BASE64.encode(format!("1:{}:{after}", version.0))
 }
 
-fn read_token(token: &str) -> S3Result<(Version, String)> {
+pub fn read_token(token: &str) -> S3Result<(Version, String)> {
     let read = || {
         let text = String::from_utf8(BASE64.decode(token).ok()?).ok()?;
         let (version, after) = text.strip_prefix("1:")?.split_once(':')?;

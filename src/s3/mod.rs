@@ -14,6 +14,8 @@ mod conditions;
 mod copy;
 mod delete;
 mod error;
+#[cfg(test)]
+mod fuzz;
 mod guard;
 mod head;
 mod limits;

@@ -2,6 +2,8 @@
 
 mod change;
 mod entry;
+#[cfg(test)]
+mod fuzz;
 mod owner;
 mod rebuild;
 pub mod segment;

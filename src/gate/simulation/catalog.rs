@@ -1,0 +1,111 @@
+//! The catalog as a process sees it: a commit can fail before or after it took effect, and a turn can be lost.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures::FutureExt;
+use tokio::time::sleep;
+
+use super::world::{Process, Sabotage, Trouble, at_once};
+use crate::model::{Code, Error, Result};
+use crate::store::kv::{Batch, Kv, Pair, Source, Turn};
+
+const READ_RARITY: u64 = 1000;
+const COMMIT_RARITY: u64 = 24;
+
+fn outage() -> Error {
+    Code::ServiceUnavailable.because("the simulated catalog failed")
+}
+
+impl Process {
+    async fn before_read(&self) -> Result<()> {
+        if self.world.below(16) == 0 {
+            sleep(self.world.millis(1..4)).await;
+        }
+        self.step(READ_RARITY).await;
+        if self.world.strikes(Trouble::Failure, READ_RARITY) { Err(outage()) } else { Ok(()) }
+    }
+}
+
+#[async_trait]
+impl Source for Process {
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        self.before_read().await?;
+        self.world.catalog.get(key).await
+    }
+
+    async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
+        self.before_read().await?;
+        self.world.catalog.scan(from, to, limit).await
+    }
+}
+
+#[async_trait]
+impl Kv for Process {
+    async fn turn(&self) -> Result<Box<dyn Turn>> {
+        self.before_read().await?;
+        let turn = self.world.catalog.turn().await?;
+        let process = self.me.upgrade().filter(|process| !process.is_dead()).ok_or_else(outage)?;
+        *self.turn.lock() = Some(turn);
+        Ok(Box::new(Held(process)))
+    }
+
+    fn is_shared(&self) -> bool {
+        self.world.is_shared
+    }
+}
+
+struct Held(Arc<Process>);
+
+impl Held {
+    fn still<T>(&self, read: Result<T>) -> Result<T> {
+        if self.0.turn.lock().is_some() { read } else { Err(outage()) }
+    }
+}
+
+impl Drop for Held {
+    fn drop(&mut self) {
+        *self.0.turn.lock() = None;
+    }
+}
+
+#[async_trait]
+impl Source for Held {
+    async fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>> {
+        let is_hidden = self.0.world.sabotage == Some(Sabotage::RecheckSeesNothing) && key.starts_with(b"live:");
+        Ok(self.still(self.0.get(key).await)?.filter(|_| !is_hidden))
+    }
+
+    async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
+        self.still(self.0.scan(from, to, limit).await)
+    }
+}
+
+#[async_trait]
+impl Turn for Held {
+    async fn commit(self: Box<Self>, batch: Batch) -> Result<()> {
+        let (process, world) = (&self.0, &self.0.world);
+        sleep(world.millis(1..4)).await;
+        process.step(COMMIT_RARITY).await;
+        let turn = process
+            .turn
+            .lock()
+            .take()
+            .filter(|_| !world.strikes(Trouble::Failure, COMMIT_RARITY))
+            .ok_or_else(outage)?;
+        if world.sabotage == Some(Sabotage::CatalogSkipsSync) {
+            let before = batch.keys().map(|key| (key.clone(), at_once(turn.get(key)).unwrap())).collect();
+            let catalog = world.catalog.clone();
+            let undo = async move { catalog.turn().await?.commit(before).await };
+            *world.unsynced.lock() = Some(Box::new(|| drop(undo.now_or_never())));
+        }
+        let tables = batch.iter().map(|(key, value)| {
+            let table = key.split(|byte| *byte == b':').next().unwrap_or_default();
+            [if value.is_some() { " +" } else { " -" }, str::from_utf8(table).unwrap()].concat()
+        });
+        process.note(format_args!("commits{}", tables.collect::<String>()));
+        turn.commit(batch).await?;
+        process.step(COMMIT_RARITY).await;
+        if world.strikes(Trouble::Failure, COMMIT_RARITY) { Err(outage()) } else { Ok(()) }
+    }
+}
