@@ -6,6 +6,8 @@ import re
 import secrets
 import signal
 import subprocess
+import urllib.error
+import urllib.request
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -46,6 +48,7 @@ class Gateway:
 
     `backing` is a bucket of MinIO, or None for a folder. `catalog` is `redb`, `sled` or a PostgreSQL URL. `flags` and
     `env` go to `serve`, and may be changed between a stop and a start. `like` shares another gateway's secrets.
+    `disk` is a size such as `48m`: the data folder is then a memory disk that only the gateway's process sees.
     """
 
     def __init__(
@@ -58,6 +61,7 @@ class Gateway:
         flags: Sequence[Argument] = (),
         env: Mapping[str, str] | None = None,
         like: "Gateway | None" = None,
+        disk: str | None = None,
     ) -> None:
         self.folder = folder
         self.data = folder / "data"
@@ -78,10 +82,12 @@ class Gateway:
         if rules is not None:
             (folder / "rules.toml").write_text(rules)
             self.flags += ["--rules", folder / "rules.toml"]
+        mount = f'mkdir -p "$0" && mount -t tmpfs -o size={disk} tmpfs "$0" && exec "$@"'
+        self.launcher: list[Argument] = ["unshare", "-Urm", "sh", "-c", mount, self.data] if disk else []
         self.process: Process
 
     def start(self, wait: bool = True) -> None:
-        self.process = Process([BINARY, "serve", *self.flags], self.folder / "gateway.log", self.env)
+        self.process = Process([*self.launcher, BINARY, "serve", *self.flags], self.folder / "gateway.log", self.env)
         if wait:
             self.process.wait_until(lambda: is_listening(self.port), "the gateway listened")
 
@@ -139,6 +145,26 @@ class Gateway:
 
     def settle(self) -> Any:
         return self.cli("status", "--wait")
+
+    def unsigned(self, route: str) -> tuple[int, str]:
+        """The status and the body of `health`, `ready` or `metrics`."""
+        try:
+            with urllib.request.urlopen(f"{self.endpoint}/_lakegate/{route}") as reply:
+                return reply.status, reply.read().decode()
+        except urllib.error.HTTPError as refused:
+            return refused.code, refused.read().decode()
+
+    def unready(self) -> str | None:
+        """Why the gateway would take no write now, if it would not."""
+        status, body = self.unsigned("ready")
+        return None if status == 200 else json.loads(body)["reason"]
+
+    def leads(self) -> bool:
+        return "\nlakegate_leader 1" in self.unsigned("metrics")[1]
+
+    def assert_verified(self) -> None:
+        verdict = self.cli("audit", "verify", "--deep", check=False)
+        assert verdict.get("ok"), verdict
 
     def stored(self, prefix: str = "") -> list[str]:
         """The files under `prefix` in the backing store, listed without the gateway."""

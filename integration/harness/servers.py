@@ -79,7 +79,8 @@ class Postgres:
 
 
 @contextmanager
-def run_postgres() -> Iterator[Postgres]:
+def run_postgres(tls: tuple[Path, Path] | None = None) -> Iterator[Postgres]:
+    """`tls` is a certificate and its key."""
     initdb = max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=shutil.which("initdb") or "initdb")
     postgres = Postgres(Path(initdb).resolve().parent, free_port())
     # PostgreSQL refuses to run as root, and pytest's folders are closed to every other user.
@@ -91,6 +92,10 @@ def run_postgres() -> Iterator[Postgres]:
         create = [str(initdb), "-D", "data", "-U", "postgres", "-A", "trust", "-E", "UTF8", "--no-locale", "--no-sync"]
         subprocess.run(create, cwd=folder, user=user, stdout=subprocess.DEVNULL, check=True)
         options = ["-D", "data", "-h", "127.0.0.1", "-p", str(postgres.port), "-k", ""]
+        for source, copy in zip(tls or (), ("server.crt", "server.key"), strict=False):
+            shutil.copy(source, folder / "data" / copy)
+            shutil.chown(folder / "data" / copy, folder.owner())
+        options += ["-l"] if tls else []
         with Process([postgres.programs / "postgres", *options], folder / "postgres.log", user=user) as server:
             server.wait_until(lambda: "ready to accept connections" in server.output(), "PostgreSQL was ready")
             try:

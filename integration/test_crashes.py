@@ -1,0 +1,61 @@
+"""`kill -9` at random moments under mixed load. LAKEGATE_KILLS sets how many for each engine and store."""
+
+import os
+import random
+import time
+
+import pytest
+
+from harness.gateway import OWN_PREFIX, ZONES
+from harness.load import Load
+from harness.process import eventually
+
+KILLS = int(os.environ.get("LAKEGATE_KILLS", "3"))
+SEED = int(os.environ.get("LAKEGATE_SEED", "1"))
+# Every check reads the whole lake, so a long run starts a new one now and then.
+KILLS_PER_LAKE = 20
+# With next to no history, whatever blob outlives the load is a leak.
+RULES = ZONES + 'history = "1s"\n'
+
+
+def assert_no_blob_is_leaked(lake, load, exact):
+    load.give_up_unfinished()
+    # Where a write that was cut off may still land, the file at that key keeps a spare copy for 15 minutes.
+    spare = set() if exact else set(load.files.values())
+
+    def clean():
+        lake.settle()
+        return all(lake.stored_bytes(blob) in spare for blob in lake.stored(f"{OWN_PREFIX}blobs/"))
+
+    eventually(clean, "the last blobs to be swept", 120)
+    lake.assert_settled()
+
+
+@pytest.mark.timeout(600 + 30 * KILLS)
+@pytest.mark.parametrize("setup", ["redb-folder", "sled-folder", "postgres-folder", "redb-minio"])
+def test_kill_9_loses_nothing(start_gateway, request, setup):
+    engine, store = setup.split("-")
+    for first in range(0, KILLS, KILLS_PER_LAKE):
+        catalog = request.getfixturevalue("postgres").new_database() if engine == "postgres" else engine
+        backing = request.getfixturevalue("minio").new_bucket() if store == "minio" else None
+        lake = start_gateway(catalog=catalog, backing=backing, rules=RULES)
+        load = Load(lake.root, SEED * KILLS + first)
+        moments = random.Random(SEED * KILLS + first)
+
+        for _ in range(min(KILLS_PER_LAKE, KILLS - first)):
+            before = load.acknowledged
+            with load.running():
+                eventually(lambda load=load, before=before: load.acknowledged > before, "a first write")
+                time.sleep(moments.uniform(0, 0.3))
+                lake.kill()
+            if moments.random() < 0.2:
+                # Recovery can be cut off too.
+                lake.start(wait=False)
+                time.sleep(moments.uniform(0, 0.1))
+                lake.kill()
+            lake.start()
+            load.assert_nothing_lost()
+            lake.assert_verified()
+
+        assert_no_blob_is_leaked(lake, load, exact=engine != "postgres" and store == "folder")
+        lake.stop()
