@@ -1,10 +1,12 @@
 """`kill -9` at random moments under mixed load. LAKEGATE_KILLS sets how many for each engine and store."""
 
+import contextlib
 import os
 import random
 import time
 
 import pytest
+from botocore.exceptions import ClientError
 
 from harness.gateway import OWN_PREFIX, ZONES
 from harness.load import Load
@@ -25,7 +27,10 @@ def assert_no_blob_is_leaked(lake, load, exact):
 
     def clean():
         lake.settle()
-        return all(lake.stored_bytes(blob) in spare for blob in lake.stored(f"{OWN_PREFIX}blobs/"))
+        # The sweeper may take a blob between the listing and the read.
+        with contextlib.suppress(FileNotFoundError, ClientError):
+            return all(lake.stored_bytes(blob) in spare for blob in lake.stored(f"{OWN_PREFIX}blobs/"))
+        return False
 
     eventually(clean, "the last blobs to be swept", 120)
     lake.assert_settled()

@@ -29,7 +29,9 @@ class Unavailable(Exception):
 
 def is_outage(error: Exception) -> bool:
     if isinstance(error, ClientError):
-        return error.response["ResponseMetadata"]["HTTPStatusCode"] in (502, 503, 504)
+        # A slow copy has answered 200 already when it fails.
+        status = error.response["ResponseMetadata"]["HTTPStatusCode"]
+        return status in (502, 503, 504) or error.response["Error"]["Code"] == "ServiceUnavailable"
     return isinstance(error, BotoCoreError | OSError | http.client.HTTPException | Unavailable)
 
 
