@@ -144,6 +144,10 @@ impl Story {
             let facts = json!({ "name": name, "owner": owner, "comment": comment, "freshness": freshness });
             self.root.post::<Value>("/datasets/set", &facts).await?;
         }
+        // Against the usual target, every file of so small a lake would count as too small.
+        for (name, size) in [("processed/transactions", "16KiB"), ("raw/source=stripe/entity=charges", "6KiB")] {
+            self.root.post::<Value>("/datasets/set", &json!({ "name": name, "target_size": size })).await?;
+        }
         let upstream = ["processed/transactions", "raw/source=salesforce/entity=accounts"];
         let outside = json!({ "name": "warehouse:analytics.fct_orders", "owner": "analytics", "upstream": upstream });
         self.root.post::<Value>("/datasets/set", &outside).await.map(drop)

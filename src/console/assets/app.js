@@ -51,7 +51,10 @@ function showConsole() {
     document.querySelector("dialog")?.close();
     for (const link of links) link.ariaCurrent = link.hash === route(name) ? "page" : null;
     // Grants can change at any time, so each page starts by asking what this key may do now.
-    show(main, later(() => refresh().then(() => PAGES[name](Object.fromEntries(new URLSearchParams(query))))));
+    show(
+      main,
+      later(() => refresh().then(() => PAGES[name](Object.fromEntries(new URLSearchParams(query))))),
+    );
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }

@@ -30,11 +30,19 @@ export function bars({ points, series, summary, format = number, base = 1000 }) 
     return h("div", { class: "bar", title: [point.title ?? point.label, ...values].join("\n") }, pieces, label);
   }
 
-  const scale = h("div", { class: "scale" }, [top, top / 2, 0].map((value) => h("span", null, format(value))));
+  const scale = h(
+    "div",
+    { class: "scale" },
+    [top, top / 2, 0].map((value) => h("span", null, format(value))),
+  );
   const plot = h("div", { class: points.length > 80 ? "plot dense" : "plot" }, points.map(column));
   return h("div", { class: "chart", role: "img", "aria-label": summary }, scale, plot);
 }
 
 /** Each entry is `[text, tone]`. */
 export const legend = (...entries) =>
-  h("div", { class: "legend" }, entries.map(([text, tone]) => h("span", null, h("i", { class: tone }), text)));
+  h(
+    "div",
+    { class: "legend" },
+    entries.map(([text, tone]) => h("span", null, h("i", { class: tone }), text)),
+  );

@@ -23,7 +23,11 @@ export function when(time) {
   const seconds = (Date.parse(time) - Date.now()) / 1000;
   const [unit, length] = UNITS.find(([, length]) => Math.abs(seconds) >= length) ?? [];
   const soon = seconds > 5 ? "within a minute" : "just now";
-  return h("time", { datetime: time, title: stamp(time) }, unit ? RELATIVE.format(Math.round(seconds / length), unit) : soon);
+  return h(
+    "time",
+    { datetime: time, title: stamp(time) },
+    unit ? RELATIVE.format(Math.round(seconds / length), unit) : soon,
+  );
 }
 
 /** `small_files` as "Small files". */

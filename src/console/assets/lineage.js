@@ -56,5 +56,8 @@ export function graph(lineage) {
   const height = 2 * MARGIN + rows * (HEIGHT + ROW_GAP) - ROW_GAP;
   const drawing = svg("svg", { width, height }, [...upstream, ...downstream].map(arrow), [...places].map(node));
   const isCut = lineage.truncated || Math.max(lineage.upstream.length, lineage.downstream.length) > EDGES;
-  return [h("div", { class: "scroll graph" }, drawing), isCut && padded(muted("Only the nearest datasets are drawn. Select one to go further."))];
+  return [
+    h("div", { class: "scroll graph" }, drawing),
+    isCut && padded(muted("Only the nearest datasets are drawn. Select one to go further.")),
+  ];
 }

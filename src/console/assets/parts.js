@@ -23,7 +23,12 @@ export const badge = (text, tone = "") => h("span", { class: `badge ${tone}` }, 
 export const muted = (...text) => h("span", { class: "muted" }, text);
 
 /** A key or a prefix, which may break after any slash. */
-export const path = (text) => h("span", { class: "path" }, text.split(/(?<=\/)/).map((part) => [part, h("wbr")]));
+export const path = (text) =>
+  h(
+    "span",
+    { class: "path" },
+    text.split(/(?<=\/)/).map((part) => [part, h("wbr")]),
+  );
 
 export const fileLink = (key, at) =>
   link("files", { prefix: folderOf(key), file: !key.endsWith("/") && key, at }, path(key));
@@ -31,7 +36,8 @@ export const fileLink = (key, at) =>
 export const datasetLink = (name) => link("datasets", { name }, path(name));
 
 /** A main line over a quieter one. */
-export const stack = (main, detail) => h("div", null, h("div", null, main), detail ? h("div", { class: "detail" }, detail) : null);
+export const stack = (main, detail) =>
+  h("div", null, h("div", null, main), detail ? h("div", { class: "detail" }, detail) : null);
 
 export const heading = (title, lead, ...tools) =>
   h("header", { class: "heading" }, h("div", null, h("h1", null, title), h("p", null, lead)), tools);
@@ -46,25 +52,49 @@ export const columns = (...cards) => h("div", { class: "columns" }, cards);
 /** Headline figures, each `[label, value, note]`. */
 export function tiles(...figures) {
   const tile = ([label, value, note]) =>
-    h("div", { class: "card" }, h("dt", null, label), h("dd", { class: "figure" }, value), h("dd", { class: "detail" }, note));
+    h(
+      "div",
+      { class: "card" },
+      h("dt", null, label),
+      h("dd", { class: "figure" }, value),
+      h("dd", { class: "detail" }, note),
+    );
   return h("dl", { class: "tiles" }, figures.map(tile));
 }
 
 export function facts(values) {
   const known = Object.entries(values).filter(([, value]) => value != null);
-  return h("dl", { class: "facts" }, known.map(([label, value]) => [h("dt", null, label), h("dd", null, value)]));
+  return h(
+    "dl",
+    { class: "facts" },
+    known.map(([label, value]) => [h("dt", null, label), h("dd", null, value)]),
+  );
 }
 
 export const empty = (title, hint, command) =>
   h("div", { class: "empty" }, h("strong", null, title), h("p", null, hint), command && h("code", null, command));
 
 export const notice = (tone, title, ...text) =>
-  h("div", { class: `notice ${tone}` }, icon(tone === "good" ? "audit" : "warning"), h("div", null, h("strong", null, title), text.map((line) => line && h("p", null, line))));
+  h(
+    "div",
+    { class: `notice ${tone}` },
+    icon(tone === "good" ? "audit" : "warning"),
+    h(
+      "div",
+      null,
+      h("strong", null, title),
+      text.map((line) => line && h("p", null, line)),
+    ),
+  );
 
 export function failure(error, retry) {
   const title = error.code?.replace(/(?<=[a-z])[A-Z]/g, (letter) => ` ${letter.toLowerCase()}`) ?? "That did not work";
   const again = retry && h("button", { type: "button", onclick: retry }, "Try again");
-  return h("div", { role: "alert", class: "padded" }, notice("bad", title, error.message.replace(/^[a-z]+(?= )/, words), again));
+  return h(
+    "div",
+    { role: "alert", class: "padded" },
+    notice("bad", title, error.message.replace(/^[a-z]+(?= )/, words), again),
+  );
 }
 
 /** Fills `place` with what `build` resolves to. Of several overlapping calls, the last one wins. */
@@ -81,7 +111,8 @@ export const later = (build) => load(h("div"), build);
 
 export const field = (label, control) => h("label", { class: "field" }, h("span", null, label), control);
 
-export const input = (name, attributes) => h("input", { name, spellcheck: "false", autocomplete: "off", ...attributes });
+export const input = (name, attributes) =>
+  h("input", { name, spellcheck: "false", autocomplete: "off", ...attributes });
 
 /** A form that hands its values to `submit`, and waits for that to end. */
 export function form(button, submit, ...fields) {
@@ -117,16 +148,26 @@ export function tabs(page, state, name, choices, current) {
 export function dialog(title, kind, ...content) {
   const close = h("button", { type: "button", onclick: () => element.close() }, "Close");
   const top = h("header", null, h("h2", { id: "dialog-title" }, title), close);
-  const element = h("dialog", { class: kind, "aria-labelledby": "dialog-title", onclose: () => element.remove() }, top, content);
+  const element = h(
+    "dialog",
+    { class: kind, "aria-labelledby": "dialog-title", onclose: () => element.remove() },
+    top,
+    content,
+  );
   document.body.append(element);
   element.showModal();
   return element;
 }
 
-/** A button that does something on the record, after saying what that means. */
+/** A button that does something on the record, after showing what `consequence` makes. */
 export function confirmed(label, question, consequence, act) {
   function ask() {
-    const asking = dialog(question, "confirm", h("p", null, consequence), form(label, () => act().then(() => asking.close())));
+    const asking = dialog(
+      question,
+      "confirm",
+      h("div", null, consequence()),
+      form(label, () => act().then(() => asking.close())),
+    );
   }
   return h("button", { type: "button", onclick: ask }, label);
 }

@@ -13,7 +13,10 @@ export const encode = (text) =>
 /** A query in the one form that is both sent and signed. Empty values are left out. */
 export function canonicalQuery(query) {
   const names = Object.keys(query).filter((name) => query[name] != null && query[name] !== "");
-  return names.sort().map((name) => `${encode(name)}=${encode(query[name])}`).join("&");
+  return names
+    .sort()
+    .map((name) => `${encode(name)}=${encode(query[name])}`)
+    .join("&");
 }
 
 export async function signer(accessKey, secretKey) {

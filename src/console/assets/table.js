@@ -9,8 +9,17 @@ const PAGE_ROWS = 25;
 
 export function table(columns, rows) {
   const head = columns.map(([title, , kind]) => h("th", { scope: "col", class: kind }, title));
-  const line = (row) => h("tr", null, columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row) ?? muted("–"))));
-  return h("div", { class: "scroll" }, h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))));
+  const line = (row) =>
+    h(
+      "tr",
+      null,
+      columns.map(([, cell, kind]) => h("td", { class: kind }, cell(row) ?? muted("–"))),
+    );
+  return h(
+    "div",
+    { class: "scroll" },
+    h("table", null, h("thead", null, h("tr", null, head)), h("tbody", null, rows.map(line))),
+  );
 }
 
 /** A table that shows a page at a time of `source`: an array, or a function that starts a list. */
@@ -39,7 +48,10 @@ export const paged = (source, columns, none, size = PAGE_ROWS) =>
         next.ariaDisabled = first + size >= rows.length;
       } catch (error) {
         // A list that has failed is at its end, so the table starts again.
-        show(whole, failure(error, () => show(whole, paged(source, columns, none, size))));
+        show(
+          whole,
+          failure(error, () => show(whole, paged(source, columns, none, size))),
+        );
       }
       body.removeAttribute("aria-busy");
     }

@@ -209,7 +209,9 @@ impl Store {
         let body = serde_json::to_vec(&owner)
             .map_err(|cause| Code::InternalError.because("the owner record cannot be written").caused_by(cause))?;
         self.backing.put(Target { path: PATH, mode: &Mode::Any, metadata: &Metadata::new() }, body.into()).await?;
-        self.tenure.lock().renewed = Some(renewed);
+        // Renewals may overlap, and end in either order.
+        let mut tenure = self.tenure.lock();
+        tenure.renewed = tenure.renewed.max(Some(renewed));
         Ok(())
     }
 }

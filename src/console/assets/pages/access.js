@@ -17,8 +17,21 @@ export async function access({ prefix = "" }) {
   }
   const { principals, prefixes } = await get("/rules/outline");
   const matching = [...new Set([...(prefix ? [prefix] : []), ...prefixes.filter((it) => it.startsWith(prefix))])];
-  const narrow = filter("Show", "access", {}, input("prefix", { value: prefix, placeholder: "Any prefix, such as raw/", "aria-label": "Prefix" }));
-  return [top, card("Who may do what", later(() => matrix(principals, matching)), narrow), explainer(principals)];
+  const narrow = filter(
+    "Show",
+    "access",
+    {},
+    input("prefix", { value: prefix, placeholder: "Any prefix, such as raw/", "aria-label": "Prefix" }),
+  );
+  return [
+    top,
+    card(
+      "Who may do what",
+      later(() => matrix(principals, matching)),
+      narrow,
+    ),
+    explainer(principals),
+  ];
 }
 
 async function matrix(principals, prefixes) {
@@ -28,19 +41,33 @@ async function matrix(principals, prefixes) {
     const byPrincipal = new Map(answers[index].items.map((it) => [it.principal, it]));
     return [path(prefix || "/"), (principal) => chips(byPrincipal.get(principal)), "prefix"];
   };
-  const more = prefixes.length > shown.length ? ` The rules name ${prefixes.length - shown.length} more prefixes; type the start of one above.` : "";
+  const more =
+    prefixes.length > shown.length
+      ? ` The rules name ${prefixes.length - shown.length} more prefixes; type the start of one above.`
+      : "";
   return [
     paged(principals, [["Principal", (principal) => h("strong", null, principal), "tight"], ...shown.map(column)]),
-    padded(muted("A dashed action (*) holds on only a part of the prefix.", more)),
+    padded(
+      muted(
+        "A dashed action (*) holds on only a part of the prefix. No action overrides layout, immutability or a hold.",
+        more,
+      ),
+    ),
   ];
 }
 
 function chips(access) {
   if (!access) return null;
-  if (access.actions.length === ACTIONS.length && !access.partial.length) return h("span", { class: "badge warn" }, "everything");
+  if (access.actions.length === ACTIONS.length && !access.partial.length)
+    return h("span", { class: "badge warn" }, "all actions");
   const chip = (action) => {
     const isPartial = access.partial.includes(action);
-    return h("span", { class: `badge ${CHANGING.has(action) ? "warn" : "info"} ${isPartial ? "partial" : ""}` }, action, isPartial && "*");
+    return h(
+      "span",
+      { class: `badge ${CHANGING.has(action) ? "warn" : "info"} ${isPartial ? "partial" : ""}` },
+      action,
+      isPartial && "*",
+    );
   };
   return h("div", { class: "chips" }, access.actions.map(chip));
 }
@@ -56,7 +83,10 @@ function explainer(principals) {
   const question = form(
     "Explain",
     explain,
-    field("Principal", input("principal", { value: me.principal, required: true, readonly: !me.oversees, list: "principals" })),
+    field(
+      "Principal",
+      input("principal", { value: me.principal, required: true, readonly: !me.oversees, list: "principals" }),
+    ),
     h("datalist", { id: "principals" }, options(principals)),
     field("Action", h("select", { name: "action" }, options(ACTIONS))),
     field("Key", input("key", { required: true, class: "wide", placeholder: "processed/orders/part-0.parquet" })),

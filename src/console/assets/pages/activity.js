@@ -3,7 +3,20 @@
 import { items, may, me, post } from "../api.js";
 import { h } from "../dom.js";
 import { count, folderOf, number, size, when, words } from "../format.js";
-import { badge, confirmed, datasetLink, empty, fileLink, filter, heading, input, load, path, stack, tabs } from "../parts.js";
+import {
+  badge,
+  confirmed,
+  datasetLink,
+  empty,
+  fileLink,
+  filter,
+  heading,
+  input,
+  load,
+  path,
+  stack,
+  tabs,
+} from "../parts.js";
 import { paged } from "../table.js";
 
 const VIEWS = { commits, transactions, jobs, refusals };
@@ -14,9 +27,14 @@ export function activity({ view, prefix, principal }) {
   const body = h("div");
   const reload = () => load(body, () => VIEWS[view]({ prefix, principal, newest_first: true }, reload));
   const box = (name, value) => input(name, { value, placeholder: words(name), "aria-label": words(name) });
-  const narrow = ["commits", "refusals"].includes(view) && filter("Filter", "activity", { view }, box("prefix", prefix), box("principal", principal));
+  const narrow =
+    ["commits", "refusals"].includes(view) &&
+    filter("Filter", "activity", { view }, box("prefix", prefix), box("principal", principal));
   const bar = h("header", null, tabs("activity", { prefix, principal }, "view", NAMES, view), narrow);
-  return [heading("Activity", "Newest first, within what this key may see."), h("section", { class: "card", "aria-label": NAMES[view] }, bar, reload())];
+  return [
+    heading("Activity", "Newest first, within what this key may see."),
+    h("section", { class: "card", "aria-label": NAMES[view] }, bar, reload()),
+  ];
 }
 
 /** The log has a line for each change; this joins the lines of each version. */
@@ -29,7 +47,8 @@ async function* byVersion(query) {
     }
     commit.actions.set(line.action, (commit.actions.get(line.action) ?? 0) + 1);
     commit.bytes += line.size ?? 0;
-    commit.key ??= line.key;
+    // A line with a key carries the commit's message, which says more than any other detail.
+    if (line.key && !commit.key) Object.assign(commit, { key: line.key, bucket: line.bucket, detail: line.detail });
     while (line.key && commit.key !== line.key && !(/(^|\/)$/.test(commit.key) && line.key.startsWith(commit.key))) {
       commit.key = folderOf(commit.key.replace(/\/$/, ""));
     }
@@ -39,59 +58,103 @@ async function* byVersion(query) {
 
 function commits(query) {
   const tones = { put: "good", delete: "bad" };
-  const change = ([action, times]) => badge(`${action.replaceAll("_", " ")}${times > 1 ? ` × ${number(times)}` : ""}`, tones[action] ?? "info");
+  const change = ([action, times]) =>
+    badge(`${action.replaceAll("_", " ")}${times > 1 ? ` × ${number(times)}` : ""}`, tones[action] ?? "info");
   function subject(commit) {
-    if (!commit.key) return commit.detail;
+    if (!commit.key) return commit.detail?.replace(/: \{".*/s, "");
     if (commit.bucket) return path(`s3://${commit.bucket}/${commit.key}`);
     return stack(may("list") ? fileLink(commit.key) : path(commit.key), commit.detail);
   }
-  return paged(() => byVersion(query), [
-    ["Version", (commit) => h("strong", null, `v${commit.version}`), "tight"],
-    ["When", (commit) => when(commit.time), "tight"],
-    ["By", (commit) => commit.principal, "tight"],
-    ["Changes", (commit) => h("div", { class: "chips" }, [...commit.actions].map(change), commit.transaction && badge("transaction"))],
-    ["What", subject],
-    ["Size", (commit) => (commit.bytes ? size(commit.bytes) : null), "number"],
-  ], empty("No commits to show", "Every write makes one. You see those of the keys that you may list."));
+  return paged(
+    () => byVersion(query),
+    [
+      ["Version", (commit) => h("strong", null, `v${commit.version}`), "tight"],
+      ["When", (commit) => when(commit.time), "tight"],
+      ["By", (commit) => commit.principal, "tight"],
+      [
+        "Changes",
+        (commit) =>
+          h("div", { class: "chips" }, [...commit.actions].map(change), commit.transaction && badge("transaction")),
+        "changes",
+      ],
+      ["What", subject],
+      ["Size", (commit) => (commit.bytes ? size(commit.bytes) : null), "number"],
+    ],
+    empty("No commits to show", "Every write makes one. You see those of the keys that you may list."),
+  );
 }
 
 function transactions(_, reload) {
   const abort = (it) =>
-    confirmed("Abort", "Abort this transaction?", `${it.principal}'s job will fail, and its ${count(it.files, "staged file")} will be discarded.`, () =>
-      post(`/transactions/${it.id}/abort`).then(reload),
+    confirmed(
+      "Abort",
+      "Abort this transaction?",
+      () => `${it.principal}'s job will fail, and its ${count(it.files, "staged file")} will be discarded.`,
+      () => post(`/transactions/${it.id}/abort`).then(reload),
     );
-  return paged(() => items("/transactions"), [
-    ["Transaction", (it) => stack(it.message ?? "No message", h("code", null, it.id))],
-    ["Owner", (it) => it.principal, "tight"],
-    ["Base", (it) => `v${it.base_version}`, "tight"],
-    ["Replaces", (it) => (it.replace.length ? it.replace.map((prefix) => stack(path(prefix))) : null)],
-    ["Staged", (it) => stack(count(it.files, "file"), size(it.bytes)), "number"],
-    ["Expires", (it) => when(it.expires), "tight"],
-    ["Action", abort, "tight"],
-  ], empty("No transaction is open", "A job's writes appear all at once, or not at all, when it runs like this:", "lakegate txn run -- COMMAND"));
+  return paged(
+    () => items("/transactions"),
+    [
+      ["Transaction", (it) => stack(it.message ?? "No message", h("code", null, it.id))],
+      ["Owner", (it) => it.principal, "tight"],
+      ["Base", (it) => `v${it.base_version}`, "tight"],
+      ["Replaces", (it) => (it.replace.length ? it.replace.map((prefix) => stack(path(prefix))) : null)],
+      ["Staged", (it) => stack(count(it.files, "file"), size(it.bytes)), "number"],
+      ["Expires", (it) => when(it.expires), "tight"],
+      ["Action", abort, "tight"],
+    ],
+    empty(
+      "No transaction is open",
+      "A job's writes appear all at once, or not at all, when it runs like this:",
+      "lakegate txn run -- COMMAND",
+    ),
+  );
 }
 
 function jobs() {
-  const none = empty("No jobs to show", "Compaction and retention run here, by schedule or by hand:", "lakegate compact DATASET");
+  const none = empty(
+    "No jobs to show",
+    "Compaction and retention run here, by schedule or by hand:",
+    "lakegate compact DATASET",
+  );
   if (!me.oversees && !may("maintain")) return none;
   const tones = { done: "good", failed: "bad", running: "info" };
-  const outcome = (job) => (job.kind === "expire" ? `${count(job.deleted, "file")} deleted` : `${count(job.files_taken, "file")} into ${number(job.files_written)}`);
-  const done = (job) => h("progress", { value: job.state === "done" ? 1 : job.partitions_done / (job.partitions || 1), "aria-label": "Progress" });
-  return paged(() => items("/jobs"), [
-    ["Job", (job) => stack(words(job.kind), job.scheduled ? "On schedule" : `By ${job.principal}`), "tight"],
-    ["Dataset", (job) => (job.kind === "expire" ? path(job.dataset || "Whole lake") : datasetLink(job.dataset))],
-    ["State", (job) => badge(job.state, tones[job.state]), "tight"],
-    ["Progress", (job) => stack(done(job), `${number(job.partitions_done)} of ${count(job.partitions, "partition")}`), "tight"],
-    ["Outcome", (job) => stack(outcome(job), job.error ?? job.left[0]?.reason)],
-    ["Started", (job) => when(job.created), "tight"],
-  ], none);
+  const outcome = (job) =>
+    job.kind === "expire"
+      ? `${count(job.deleted, "file")} deleted`
+      : `${count(job.files_taken, "file")} into ${number(job.files_written)}`;
+  const done = (job) =>
+    h("progress", {
+      value: job.state === "done" ? 1 : job.partitions_done / (job.partitions || 1),
+      "aria-label": "Progress",
+    });
+  return paged(
+    () => items("/jobs"),
+    [
+      ["Job", (job) => stack(words(job.kind), job.scheduled ? "On schedule" : `By ${job.principal}`), "tight"],
+      ["Dataset", (job) => (job.kind === "expire" ? path(job.dataset || "Whole lake") : datasetLink(job.dataset))],
+      ["State", (job) => badge(job.state, tones[job.state]), "tight"],
+      [
+        "Progress",
+        (job) => stack(done(job), `${number(job.partitions_done)} of ${count(job.partitions, "partition")}`),
+        "tight",
+      ],
+      ["Outcome", (job) => stack(outcome(job), job.error ?? job.left[0]?.reason)],
+      ["Started", (job) => when(job.created), "tight"],
+    ],
+    none,
+  );
 }
 
 function refusals(query) {
-  return paged(() => items("/refusals", { ...query, limit: 200 }), [
-    ["When", (it) => when(it.time), "tight"],
-    ["Who", (it) => stack(it.principal, it.address), "tight"],
-    ["Refusal", (it) => stack(badge(it.code, "bad"), it.action), "tight"],
-    ["Key and reason", (it) => stack(path(it.key), it.message)],
-  ], empty("No refusals to show", "Requests that the rules turn down are listed here with their reasons."));
+  return paged(
+    () => items("/refusals", { ...query, limit: 200 }),
+    [
+      ["When", (it) => when(it.time), "tight"],
+      ["Who", (it) => stack(it.principal, it.address), "tight"],
+      ["Refusal", (it) => stack(badge(it.code, "bad"), it.action), "tight"],
+      ["Key and reason", (it) => stack(path(it.key), it.message)],
+    ],
+    empty("No refusals to show", "Requests that the rules turn down are listed here with their reasons."),
+  );
 }

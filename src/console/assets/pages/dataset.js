@@ -11,12 +11,16 @@ import { paged } from "../table.js";
 const PARTITIONS_DRAWN = 400;
 const ROWS = 12;
 
-export const freshness = (info) => (info.freshness ? (info.stale ? badge("Stale", "warn") : badge("Fresh", "good")) : null);
+export const freshness = (info) =>
+  info.freshness ? (info.stale ? badge("Stale", "warn") : badge("Fresh", "good")) : null;
 
 export async function dataset(name) {
   const info = await get("/datasets/show", { name });
   const lead = [info.comment, info.owner && `Owned by ${info.owner}`].filter(Boolean).join(" · ");
-  const top = (...tools) => [h("p", { class: "crumbs" }, link("datasets", {}, "Datasets")), heading(path(info.name), lead, tools)];
+  const top = (...tools) => [
+    h("p", { class: "crumbs" }, link("datasets", {}, "Datasets")),
+    heading(path(info.name), lead, tools),
+  ];
   if (info.external) return [top(badge("Outside the lake", "info")), lineage(name)];
 
   const health = await get("/datasets/health", { name });
@@ -24,77 +28,143 @@ export async function dataset(name) {
   return [
     top(h("a", { class: "button", href: route("files", { prefix: `${info.name}/` }) }, "Browse files")),
     tiles(
-      ["Rows", number(info.rows), info.pending ? `${count(info.pending, "file")} not read yet` : count(info.columns.length, "column")],
+      [
+        "Rows",
+        number(info.rows),
+        info.pending ? `${count(info.pending, "file")} not read yet` : count(info.columns.length, "column"),
+      ],
       ["Files", number(info.files), formats ? `${size(info.bytes)} of ${formats}` : size(info.bytes)],
-      ["Partitions", number(info.partitions), info.partitions ? `by ${info.partition_keys.join(", ")}` : "Not partitioned"],
-      ["Last file", when(info.updated) ?? "–", info.freshness ? [freshness(info), ` Target ${info.freshness}`] : "No freshness target"],
+      [
+        "Partitions",
+        number(info.partitions),
+        info.partitions ? `by ${info.partition_keys.join(", ")}` : "Not partitioned",
+      ],
+      [
+        "Last file",
+        when(info.updated) ?? "–",
+        info.freshness ? [freshness(info), ` Target ${info.freshness}`] : "No freshness target",
+      ],
     ),
     card("Health", padded(findings(health))),
-    columns(card("Partition sizes", later(() => partitions(info))), card("File sizes", fileSizes(health))),
+    columns(
+      card(
+        "Partition sizes",
+        later(() => partitions(info)),
+      ),
+      card("File sizes", fileSizes(health)),
+    ),
     lineage(name),
     card("Schema", schema(info.columns)),
     card("Schema history", evolution(info.history)),
     info.unreadable_files.length > 0 &&
-      card("Unreadable files", paged(info.unreadable_files, [["File", (file) => fileLink(file.key)], ["Cause", (file) => file.cause]], null, ROWS)),
+      card(
+        "Unreadable files",
+        paged(
+          info.unreadable_files,
+          [
+            ["File", (file) => fileLink(file.key)],
+            ["Cause", (file) => file.cause],
+          ],
+          null,
+          ROWS,
+        ),
+      ),
   ];
 }
 
 /** Text in which commands stand between backticks. */
-const withCommands = (text) => text.split("`").map((part, index) => (index % 2 ? h("code", null, part) : part));
+const withCommands = (text) =>
+  text
+    .replace(/`\.$/, "`")
+    .split("`")
+    .map((part, index) => (index % 2 ? h("code", null, part) : part));
 
 function findings(health) {
-  if (!health.findings.length) return notice("good", "No findings", "File sizes, partitions and freshness are all in order.");
-  return health.findings.map((finding) => notice("warn", words(finding.kind), finding.message, withCommands(finding.advice)));
+  if (!health.findings.length)
+    return notice("good", "No findings", "File sizes, partitions and freshness are all in order.");
+  return health.findings.map((finding) =>
+    notice("warn", words(finding.kind), finding.message, withCommands(finding.advice)),
+  );
 }
 
 async function partitions(info) {
   if (!info.partitions) return empty("Not partitioned", "Folders named key=value make partitions.");
   const drawn = await take(items("/datasets/partitions", { name: info.name }), PARTITIONS_DRAWN);
-  const label = (partition) => partition.path.replace(/[^/]*=/g, "").replace(/\/$/, "").slice(-10);
+  const label = (partition) =>
+    partition.path
+      .replace(/[^/]*=/g, "")
+      .replace(/\/$/, "")
+      .slice(-10);
   const point = (partition) => ({
     label: label(partition),
     title: `${partition.path}\n${count(partition.files, "file")}, ${count(partition.rows, "row")}`,
     values: [partition.bytes],
   });
   const summary = `${drawn.length < info.partitions ? "The first " : ""}${count(drawn.length, "partition")}`;
-  return padded(legend([summary, "accent"]), bars({ points: drawn.map(point), series: [["Size", "accent"]], summary, format: size, base: 1024 }));
+  return padded(
+    legend([summary, "accent"]),
+    bars({ points: drawn.map(point), series: [["Size", "accent"]], summary, format: size, base: 1024 }),
+  );
 }
 
 function fileSizes(health) {
   if (!health.files) return empty("No files", "There is nothing here that this key may list.");
-  const point = (band) => ({ label: `< ${size(band.below)}`, title: `From ${size(band.from)} to ${size(band.below)}`, values: [band.files] });
+  const point = (band) => ({
+    label: `< ${size(band.below)}`,
+    title: `From ${size(band.from)} to ${size(band.below)}`,
+    values: [band.files],
+  });
   const summary = `${number(health.small_files)} of ${count(health.files, "file")} small for a target of ${size(health.target_size)}`;
-  return padded(legend([summary, "info"]), bars({ points: health.sizes.map(point), series: [["Files", "info"]], summary }));
+  return padded(
+    legend([summary, "info"]),
+    bars({ points: health.sizes.map(point), series: [["Files", "info"]], summary }),
+  );
 }
 
 function lineage(name) {
   const drawing = later(async () => {
     const found = await get("/datasets/lineage", { name });
     if (found.upstream.length + found.downstream.length) return graph(found);
-    return empty("No lineage yet", "What a transaction reads is upstream of what it writes:", "lakegate txn run -- spark-submit job.py");
+    return empty(
+      "No lineage yet",
+      "What a transaction reads is upstream of what it writes:",
+      "lakegate txn run -- spark-submit job.py",
+    );
   });
   return card("Lineage", drawing, legend(["Seen in a transaction", "line"], ["Declared", "line dashed"]));
 }
 
 function schema(all) {
-  const flat = (column, parent = "") => [{ ...column, name: parent + column.name }, ...(column.fields ?? []).flatMap((inner) => flat(inner, `${parent}${column.name}.`))];
+  const flat = (column, parent = "") => [
+    { ...column, name: parent + column.name },
+    ...(column.fields ?? []).flatMap((inner) => flat(inner, `${parent}${column.name}.`)),
+  ];
   const value = (bound) => (bound == null ? null : h("span", { class: "value" }, String(bound)));
-  return paged(all.flatMap((column) => flat(column)), [
-    ["Column", (column) => [h("strong", null, column.name), " ", column.partition && badge("partition", "info")]],
-    ["Type", (column) => h("code", null, column.type)],
-    ["Minimum", (column) => value(column.min)],
-    ["Maximum", (column) => value(column.max)],
-    ["Nulls", (column) => (column.nulls == null ? null : number(column.nulls)), "number"],
-  ], empty("No schema", "Schemas are read from Parquet, JSON Lines and CSV files."));
+  return paged(
+    all.flatMap((column) => flat(column)),
+    [
+      ["Column", (column) => [h("strong", null, column.name), " ", column.partition && badge("partition", "info")]],
+      ["Type", (column) => h("code", null, column.type)],
+      ["Minimum", (column) => value(column.min)],
+      ["Maximum", (column) => value(column.max)],
+      ["Nulls", (column) => (column.nulls == null ? null : number(column.nulls)), "number"],
+    ],
+    empty("No schema", "Schemas are read from Parquet, JSON Lines and CSV files."),
+  );
 }
 
 function evolution(history) {
   const tones = { added: "good", dropped: "bad", retyped: "warn" };
-  return paged(history.toReversed(), [
-    ["Change", (step) => badge(step.change, tones[step.change]), "tight"],
-    ["Column", (step) => h("strong", null, step.column)],
-    ["Type", (step) => h("code", null, [step.from, step.to].filter(Boolean).join(" → "))],
-    ["Written by", (step) => step.principal],
-    ["Commit", (step) => [`v${step.version} `, muted(when(step.time))], "tight"],
-  ], empty("No changes", "Columns that are added, dropped or retyped will be listed here."), ROWS);
+  return paged(
+    history.toReversed(),
+    [
+      ["Change", (step) => badge(step.change, tones[step.change]), "tight"],
+      ["Column", (step) => h("strong", null, step.column)],
+      ["Type", (step) => h("code", null, [step.from, step.to].filter(Boolean).join(" → "))],
+      ["Written by", (step) => step.principal],
+      ["Commit", (step) => [`v${step.version} `, muted(when(step.time))], "tight"],
+    ],
+    empty("No changes", "Columns that are added, dropped or retyped will be listed here."),
+    ROWS,
+  );
 }

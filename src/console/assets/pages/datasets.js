@@ -40,6 +40,16 @@ export function datasets(state) {
     typing = setTimeout(() => find(value), TYPING_PAUSE_MS);
   }
   const placeholder = "Search names, columns, owners, comments";
-  const box = input("search", { type: "search", class: "search", value: state.search, placeholder, "aria-label": "Search", oninput });
-  return [heading("Datasets", "Found from the files as they land. Nothing needs to be registered.", box), find(state.search)];
+  const box = input("search", {
+    type: "search",
+    class: "search",
+    value: state.search,
+    placeholder,
+    "aria-label": "Search",
+    oninput,
+  });
+  return [
+    heading("Datasets", "Found from the files as they land. Nothing needs to be registered.", box),
+    find(state.search),
+  ];
 }
