@@ -100,6 +100,7 @@ Things to try, in another shell:
   lakegate dataset show raw/source=stripe/entity=charges
   lakegate dataset health processed/page_views
   lakegate compact processed/page_views
+  lakegate audit verify --deep
 
 Ctrl-C stops the demo and deletes its files."
     )

@@ -73,6 +73,7 @@ impl Story {
         advance(Time::MAX).await?;
         let backfill = self.work_on_tables().await?;
         self.describe().await?;
+        self.govern().await?;
         self.make_mistakes().await?;
         Ok(backfill.version)
     }
@@ -151,6 +152,17 @@ impl Story {
         let upstream = ["processed/transactions", "raw/source=salesforce/entity=accounts"];
         let outside = json!({ "name": "warehouse:analytics.fct_orders", "owner": "analytics", "upstream": upstream });
         self.root.post::<Value>("/datasets/set", &outside).await.map(drop)
+    }
+
+    /// A hold, an erasure that awaits its second principal, and a verification.
+    async fn govern(&self) -> Result<()> {
+        let hold = json!({ "prefix": "raw/source=salesforce/", "reason": "Contract dispute 2041" });
+        self.root.post::<Value>("/holds", &hold).await?;
+        let customers = "raw/source=stripe/entity=customers/";
+        let erasure = json!({ "prefix": customers, "where": "customer_id=cus_42", "reason": "Privacy request 118" });
+        user(&self.root, "privacy").await?.post::<Value>("/erasures", &erasure).await?;
+        let auditor = user(&self.root, "auditor").await?;
+        auditor.post::<Value>("/audit/verify", &json!({ "deep": true, "record": true })).await.map(drop)
     }
 
     /// An overwrite of raw, and a read that is denied.
