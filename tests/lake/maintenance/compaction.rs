@@ -55,11 +55,7 @@ fn old_files_are_readable_through_the_grace_period_whatever_the_history() {
     lake.root.delete("processed/other/a").ok();
     eventually("history is collected", || column(&lake.cli("log").lines(), "action").contains(&"collect"));
     lake.stop();
-    std::fs::read_dir(lake.path("lakegate-data")).unwrap().flatten().for_each(|entry| {
-        if entry.file_name().to_string_lossy().contains("redb") {
-            std::fs::remove_file(entry.path()).unwrap();
-        }
-    });
+    std::fs::remove_file(lake.path("lakegate-data/catalog.redb")).unwrap();
     lake.set("LAKEGATE_COMPACTION_GRACE", "1s");
     lake.resume();
     assert_eq!(lake.root.read(&format!("{TABLE}/0.jsonl")), row(0));
