@@ -162,6 +162,7 @@ fn a_sort_far_larger_than_its_memory_is_stable_and_fills_files_near_the_target()
     assert!(sizes[..sizes.len() - 1].iter().all(|size| (24 << 10..64 << 10).contains(size)), "{sizes:?}");
     let metadata = parquet::metadata(&done.outputs[0]).unwrap().unwrap();
     let group = metadata.row_group(0);
+    assert!(group.num_rows() > 100, "{} rows in a group", group.num_rows());
     assert!(group.sorting_columns().is_some() && group.column(0).column_index_offset().is_some());
 }
 

@@ -19,6 +19,8 @@ use crate::rewrite::{Body, Recipe, Spool, Step, limits};
 
 /// A file this close to its target takes no further row group.
 const FULL_PERCENT: u64 = 85;
+/// About what the footer and the page indexes say of one column in one row group.
+const CHUNK_FOOTER_BYTES: usize = 128;
 
 pub struct Files<'a> {
     recipe: &'a Recipe,
@@ -31,6 +33,8 @@ pub struct Files<'a> {
     file: Option<SerializedFileWriter<Spool>>,
     group: Vec<ArrowColumnWriter>,
     group_rows: u64,
+    /// What the column writers hold before any row. Ending a row group frees none of it.
+    idle_bytes: usize,
     row_bytes: f64,
     done: Vec<Body>,
 }
@@ -52,8 +56,22 @@ impl<'a> Files<'a> {
         let properties = Arc::new(properties.build());
         let disguised = SerializedFileWriter::new(io::sink(), shape::disguise(&schema)?, properties.clone())?;
         let factory = ArrowRowGroupWriterFactory::try_new(&disguised, arrow.clone())?;
-        let (file, group, done) = (None, Vec::new(), Vec::new());
-        Ok(Self { recipe, spool, real, arrow, properties, factory, file, group, group_rows: 0, row_bytes, done })
+        let (file, group, done) = (None, factory.create_column_writers(0)?, Vec::new());
+        let idle_bytes = group.iter().map(ArrowColumnWriter::memory_size).sum();
+        Ok(Self {
+            recipe,
+            spool,
+            real,
+            arrow,
+            properties,
+            factory,
+            file,
+            group,
+            group_rows: 0,
+            idle_bytes,
+            row_bytes,
+            done,
+        })
     }
 
     pub fn write(&mut self, batch: &RecordBatch) -> Step<()> {
@@ -62,7 +80,7 @@ impl<'a> Files<'a> {
             if self.group.is_empty() {
                 self.group = self.factory.create_column_writers(0)?;
             }
-            let room = self.recipe.target_size.saturating_sub(self.written());
+            let room = self.recipe.target_size.saturating_sub(self.file.as_ref().map_or(0, size_when_closed));
             let wanted = ((room as f64 / self.row_bytes) as u64).clamp(1, limits::ROW_GROUP_ROWS);
             let count = ((wanted - self.group_rows) as usize).min(batch.num_rows() - start);
             let mut writers = self.group.iter_mut();
@@ -73,7 +91,8 @@ impl<'a> Files<'a> {
             }
             start += count;
             self.group_rows += count as u64;
-            let held: usize = self.group.iter().map(ArrowColumnWriter::memory_size).sum();
+            let held =
+                self.group.iter().map(ArrowColumnWriter::memory_size).sum::<usize>().saturating_sub(self.idle_bytes);
             let encoded: usize = self.group.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
             // Rows that compress far worse than the last ones did must not carry the file far past its target.
             let overshoots = encoded as u64 > room.saturating_add(self.recipe.target_size / 4).max(1 << 20);
@@ -96,10 +115,6 @@ impl<'a> Files<'a> {
         Ok(self.done)
     }
 
-    fn written(&self) -> u64 {
-        self.file.as_ref().map_or(0, |file| file.bytes_written() as u64)
-    }
-
     fn current(&mut self) -> Result<SerializedFileWriter<Spool>> {
         let new =
             || SerializedFileWriter::new(self.spool.clone(), self.real.root_schema_ptr(), self.properties.clone());
@@ -118,7 +133,7 @@ impl<'a> Files<'a> {
         }
         group.close()?;
         self.row_bytes = (file.bytes_written() - before) as f64 / std::mem::take(&mut self.group_rows) as f64;
-        if file.bytes_written() as u64 * 100 >= self.recipe.target_size * FULL_PERCENT {
+        if size_when_closed(&file) * 100 >= self.recipe.target_size * FULL_PERCENT {
             return self.close(file);
         }
         self.file = Some(file);
@@ -129,6 +144,11 @@ impl<'a> Files<'a> {
         self.done.push(file.into_inner()?.cut()?);
         Ok(())
     }
+}
+
+fn size_when_closed(file: &SerializedFileWriter<Spool>) -> u64 {
+    let chunks = file.flushed_row_groups().len() * file.schema_descr().num_columns();
+    (file.bytes_written() + chunks * CHUNK_FOOTER_BYTES) as u64
 }
 
 /// The same chunk, under its column's real type.

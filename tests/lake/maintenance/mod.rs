@@ -2,6 +2,7 @@
 
 mod compaction;
 mod copies;
+mod holds;
 mod races;
 mod retention;
 
@@ -49,4 +50,12 @@ fn before_and_after(job: &Value) -> (u64, u64) {
 fn left(job: &Value) -> String {
     let line = |left: &Value| format!("{}: {}\n", left["key"].as_str().unwrap(), left["reason"].as_str().unwrap());
     job["left"].as_array().unwrap().iter().map(line).collect()
+}
+
+fn queue(lake: &Lake, request: Value) -> String {
+    lake.root.api("POST", "/compact").json(&request).send().ok().json()["id"].as_str().unwrap().to_owned()
+}
+
+fn job(lake: &Lake, id: &str) -> Value {
+    lake.root.api("GET", &format!("/jobs/{id}")).send().ok().json()
 }

@@ -7,14 +7,6 @@ fn file(id: u64) -> String {
     format!("{TABLE}/{id}.jsonl")
 }
 
-fn queue(lake: &Lake, request: Value) -> String {
-    lake.root.api("POST", "/compact").json(&request).send().ok().json()["id"].as_str().unwrap().to_owned()
-}
-
-fn job(lake: &Lake, id: &str) -> Value {
-    lake.root.api("GET", &format!("/jobs/{id}")).send().ok().json()
-}
-
 #[test]
 fn a_client_that_listed_before_the_swap_can_still_delete_what_it_saw() {
     let lake = Lake::start();
