@@ -1,5 +1,3 @@
-use std::io::Write as _;
-
 use serde_json::json;
 
 use super::*;
@@ -72,9 +70,8 @@ fn an_unreadable_file_is_stored_shown_with_its_cause_and_always_planned() {
 #[test]
 fn long_and_wide_files_are_read_too() {
     let lake = Lake::start();
-    let mut member = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
-    member.write_all(format!("{{\"n\":1}}{}\n", " ".repeat(1 << 20)).as_bytes()).unwrap();
-    put(&lake.root, "long.jsonl.gz", member.finish().unwrap().repeat(20));
+    let padded = format!("{{\"n\":1}}{}\n", " ".repeat(1 << 20));
+    put(&lake.root, "long.jsonl.zst", zstd::encode_all(padded.as_bytes(), 1).unwrap().repeat(20));
     put(&lake.root, "streamed.jsonl", "{\"n\":2}\n".repeat(40_000));
     let wide: Vec<_> = (0..3000).map(|index| format!("feature_{index}:int64")).collect();
     lake.root.put("processed/wide/f", parquet(&wide.join(" "))).ok();
