@@ -1,6 +1,7 @@
 """The servers under test. Each gets a folder of its own, and listens on loopback only."""
 
 import json
+import os
 import re
 import secrets
 from collections.abc import Iterator
@@ -66,6 +67,7 @@ def nginx(parent: Path, upstream: Key) -> Iterator[Server]:
     folder, port = subfolder(parent, "nginx"), free_port()
     kinds = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
     (folder / "nginx.conf").write_text(f"""
+        {"user root root;" if os.geteuid() == 0 else ""}
         daemon off; worker_processes auto; pid nginx.pid; events {{}}
         http {{
             access_log off; client_max_body_size 0; keepalive_requests 1000000;
