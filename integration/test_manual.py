@@ -1,0 +1,34 @@
+"""The README's quick start works as written, and the manual's links lead somewhere."""
+
+import os
+import re
+
+from harness.process import Process, is_listening
+from harness.tools import BINARY, REPOSITORY, run
+
+
+def test_the_quick_start_lands_a_file_refuses_an_overwrite_commits_and_passes_an_audit(tmp_path):
+    section = (REPOSITORY / "README.md").read_text().partition("## Quick start")[2]
+    commands = re.search(r"```sh\n(.*?)```", section, re.DOTALL)[1]
+    (tmp_path / "bin").mkdir()
+    (tmp_path / "bin/lakegate").symlink_to(BINARY)
+    env = {"PATH": f"{tmp_path / 'bin'}{os.pathsep}{os.environ['PATH']}"}
+    assert not is_listening(9000), "the quick start needs the default port"
+    with Process(["lakegate", "serve"], tmp_path / "serve.log", env) as server:
+        server.wait_until(lambda: "is ready" in server.output(), "the gateway was ready")
+        shell = run("bash", "-ec", f"cd '{tmp_path}'\n{commands}", env=env)
+        assert server.stop() == 0
+
+    assert "ImmutableObject" in shell.stderr
+    assert "refused, as it should be" in shell.stdout
+    bucket = tmp_path / "lakegate-data/bucket"
+    files = sorted(path for path in bucket.rglob("*.jsonl") if "_lakegate" not in path.parts)
+    assert [path.name for path in files] == ["a.jsonl", "b.jsonl", "page=00000.jsonl"]
+    assert {path.read_text() for path in files} == {'{"id": 1}\n'}
+
+
+def test_every_link_in_the_manual_leads_to_a_file():
+    pages = [REPOSITORY / "README.md", *(REPOSITORY / "docs").glob("*.md")]
+    links = [(page, link) for page in pages for link in re.findall(r"\]\(([^)#:]+)(?:#[^)]*)?\)", page.read_text())]
+    assert len(links) > 20
+    assert [(page.name, link) for page, link in links if not (page.parent / link).exists()] == []
