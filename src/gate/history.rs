@@ -145,6 +145,7 @@ impl Gate {
         caller.require_own_key()?;
         let (rows, head) = (self.store.rows(), self.store.head().await?);
         let scope = self.store.policy().await?.rules.scope(&caller.principal, Action::List, None);
+        let prefix = &self.typed_prefix(prefix)?;
         let versions = [resolve(rows, &head, old).await?, resolve(rows, &head, new).await?];
         let mut pair =
             Pair(versions.map(|version| View::names_at(BucketId::MAIN, version).cursor(prefix, limits::PAGE)));

@@ -42,8 +42,8 @@ pub use self::jobs::{
 };
 pub use self::migration::{Adopted, HashQuery, Hashed, OffLayout};
 pub use self::object::{Description, FileHistory, FolderItem, Found, ListQuery, Listing};
-pub use self::transaction::{Begin, Begun, Committed, State, TransactionDetail, TransactionInfo};
-pub use self::upload::{ChosenPart, Completion, Upload, UploadChecksum, UploadListing, UploadQuery};
+pub use self::transaction::{Begin, Begun, Committed, TransactionDetail, TransactionInfo};
+pub use self::upload::{ChosenPart, Completion, Upload, UploadChecksum, UploadQuery};
 use crate::model::{Clock, Code, Principal, Result, check_bucket_name};
 use crate::rules::{DEFAULT_RULES, Rules};
 use crate::store::backing::Backing;

@@ -127,3 +127,31 @@ fn each_backing_document_can_be_printed_alone() {
     assert_eq!(serde_json::from_str::<Value>(&printed).unwrap()["rule"][0]["condition"]["age"], 90);
     lake.cli_as(&lake.user("bi"), "rules backing --for s3").run().fails("AccessDenied");
 }
+
+#[test]
+fn a_prefix_typed_as_a_url_or_a_pattern_gets_the_same_answer_or_a_refusal() {
+    let lake = Lake::start();
+    lake.root.put("processed/t/a", "x").ok();
+    lake.user("bi").put("processed/t/b", "x").is(403);
+    lake.root.get("processed/t/a").ok();
+    lake.settle();
+    for command in ["log", "log --refused", "log --reads", "rules who", "diff v1 v2"] {
+        let plain = lake.cli(&format!("{command} processed/")).lines();
+        assert!(!plain.is_empty(), "{command}");
+        for typed in ["s3://lake/processed/", "s3a://lake/processed/*", "processed/*"] {
+            assert_eq!(lake.cli(command).arg(typed).lines(), plain, "{command} {typed}");
+        }
+        lake.cli(command).arg("/processed/").run().fails("leading slash");
+        lake.cli(command).arg("raw/source=*/entity=a/").run().fails("only at its end");
+    }
+}
+
+#[test]
+fn an_explanation_takes_a_url_and_knows_of_holds() {
+    let lake = Lake::start();
+    let explain = |action: &str| lake.cli(&format!("rules explain etl {action} s3://lake/processed/t/a")).json();
+    assert_eq!(explain("delete")["allowed"], true);
+    lake.cli("hold add processed/t/ --reason dispute").run().ok();
+    assert_eq!((&explain("delete")["allowed"], &explain("write")["allowed"]), (&json!(false), &json!(true)));
+    assert!(explain("write")["reason"].as_str().unwrap().contains("hold"));
+}

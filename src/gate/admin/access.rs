@@ -173,6 +173,7 @@ impl Gate {
     /// Reads and listings, oldest first, or the requests of the query's `action`, which may be `all`. Everybody sees
     /// their own; admins and auditors see those within their grant. A gap in the log shows in every answer.
     pub async fn reads(&self, caller: &Caller, query: &LogQuery) -> Result<Page<AccessRecord>> {
+        let query = &self.typed_query(query)?;
         caller.require_own_key()?;
         if query.newest_first == Some(true) {
             return Err(Code::InvalidArgument.because("the access log is read oldest first; narrow it with `from`"));

@@ -176,6 +176,7 @@ pub(super) fn has_any(rules: &Rules, who: &Principal, actions: &[Action], on: Re
 impl Gate {
     /// Admins and auditors of the whole lake see every line; others see those of the keys that they may list or audit.
     pub async fn log(&self, caller: &Caller, query: &LogQuery) -> Result<Page<LogLine>> {
+        let query = &self.typed_query(query)?;
         caller.require_own_key()?;
         let (rows, policy) = (self.store.rows(), self.store.policy().await?);
         let oversees = caller.require_oversight(&policy.rules).is_ok();

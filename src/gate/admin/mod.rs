@@ -8,6 +8,7 @@ mod readings;
 mod refusals;
 mod rules;
 mod status;
+mod typed;
 
 pub(super) use access::AccessLog;
 pub use access::AccessRecord;

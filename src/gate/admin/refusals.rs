@@ -127,6 +127,7 @@ impl Gate {
 
     /// Everybody sees their own; admins and auditors see those within their grant.
     pub async fn refusals(&self, caller: &Caller, query: &LogQuery) -> Result<Page<Refusal>> {
+        let query = &self.typed_query(query)?;
         caller.require_own_key()?;
         self.store_refusals().await?;
         let (rules, mut items) = (&self.store.policy().await?.rules, Vec::new());

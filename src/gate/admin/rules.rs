@@ -94,12 +94,24 @@ impl Gate {
     pub async fn explain(&self, caller: &Caller, who: &Principal, action: Action, key: &str) -> Result<Explanation> {
         let policy = self.store.policy().await?;
         if *who == caller.principal { caller.require_own_key() } else { caller.require_oversight(&policy.rules) }?;
-        Ok(policy.rules.explain(who, action, Resource::parse(key)))
+        let key = self.typed_key(key);
+        let on = Resource::parse(&key);
+        let mut explanation = policy.rules.explain(who, action, on);
+        if explanation.allowed
+            && matches!(action, Action::Write | Action::Delete)
+            && let Some(hold) = policy.holds.iter().find(|hold| on.bucket.is_none() && key.starts_with(&hold.prefix))
+        {
+            explanation.allowed = action == Action::Write;
+            explanation.reason +=
+                &format!("; but hold {} stops any file there from being replaced or deleted", hold.id);
+        }
+        Ok(explanation)
     }
 
     pub async fn who(&self, caller: &Caller, prefix: &str, at: Option<&Ref>) -> Result<Vec<Access>> {
         let (rows, head, policy) = (self.store.rows(), self.store.head().await?, self.store.policy().await?);
         caller.require_oversight(&policy.rules)?;
+        let prefix = &self.typed_prefix(prefix)?;
         Ok(match at {
             Some(at) => rules_at(rows, resolve(rows, &head, at).await?).await?.1.who(Resource::parse(prefix)),
             None => policy.rules.who(Resource::parse(prefix)),

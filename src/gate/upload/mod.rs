@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::assemble::{ChosenPart, Completion};
 pub(super) use self::complete::{COMPLETED, Closing};
-pub use self::list::{UploadListing, UploadQuery};
+pub use self::list::UploadQuery;
 use super::object::Write;
 use super::site::Site;
 use super::{Caller, Description, Gate, quota};

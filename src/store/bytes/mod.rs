@@ -17,8 +17,7 @@ mod sweep;
 
 pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_folder, own_path, parts_after, parts_of};
 pub use intake::{Hashes, Intake};
-pub use read::{Spot, digest};
-pub use settle::Backlog;
+pub use read::digest;
 pub use slot::{Occupant, SLOTS, Slot};
 pub use stage::Staged;
 pub use survey::{Difference, Span};

@@ -7,10 +7,10 @@ mod table;
 mod tx;
 mod view;
 
-pub use overlay::{Layer, Overlay, Usage};
+pub use overlay::{Layer, Overlay};
 pub use policy::{Policy, rules_at};
 pub use records::*;
-pub use table::{Found, Pager, Row, Table};
+pub use table::{Found, Row, Table};
 pub(super) use tx::Group;
 pub use tx::Tx;
 pub use view::{Cursor, View};

@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::{ENDED, Fate, HISTORY, LIVE, Layer, Overlay, Past, history_of};
+use super::{ENDED, Fate, HISTORY, LIVE, Overlay, Past, history_of};
 use crate::model::{Address, BucketId, Code, Entry, ObjectKey, Result, Version, after_key, after_prefix, limits};
 use crate::store::kv::Source;
 

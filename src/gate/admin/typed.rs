@@ -1,0 +1,35 @@
+//! Keys and prefixes as people type them into a question. One that was misread would give an empty answer that
+//! looks like evidence.
+
+use super::LogQuery;
+use crate::gate::Gate;
+use crate::model::{Code, Result};
+use crate::rules::Resource;
+
+impl Gate {
+    /// The text as `Resource::parse` takes it: a URL in the main bucket becomes a bare key.
+    pub(in crate::gate) fn typed_key(&self, text: &str) -> String {
+        let text = text.strip_prefix("s3a://").map_or_else(|| text.to_owned(), |rest| format!("s3://{rest}"));
+        match Resource::parse(&text) {
+            Resource { bucket: Some(bucket), key } if bucket == self.bucket() => key.to_owned(),
+            _ => text,
+        }
+    }
+
+    /// Like `typed_key`, and a final `*` means what a prefix means anyway.
+    pub(in crate::gate) fn typed_prefix(&self, text: &str) -> Result<String> {
+        let fault = if text.starts_with('/') {
+            format!("keys have no leading slash; write it like {}", text.trim_start_matches('/'))
+        } else if let Some((before, _)) = text.split_once("*/") {
+            format!("a * can stand only at its end; name one folder, or widen it to {before:?}")
+        } else {
+            return Ok(self.typed_key(text.trim_end_matches('*')));
+        };
+        Err(Code::InvalidArgument.because(format!("{text:?} is not the start of a key: {fault}")))
+    }
+
+    pub(super) fn typed_query(&self, query: &LogQuery) -> Result<LogQuery> {
+        let prefix = query.prefix.as_deref().map(|prefix| self.typed_prefix(prefix)).transpose()?;
+        Ok(LogQuery { prefix, ..query.clone() })
+    }
+}
