@@ -145,6 +145,8 @@ fn each_damaged_segment_is_named_and_no_other() {
         damage(&lake, edit);
         assert_eq!(findings(lake.cli("audit verify")), [format!("ledger {path}")], "{edit:?}");
     }
+    // The last segment must hold nothing of raw, or dropping it would rightly leave a file there unrecorded.
+    lake.root.put("sandbox/last", "x").ok();
     lake.stop();
     for edit in &edits {
         damage(&lake, edit);
