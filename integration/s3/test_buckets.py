@@ -101,7 +101,7 @@ def test_a_bucket_takes_fifty_tags(bucket):
 
 @pytest.mark.parametrize("target", ["", "/k"])
 def test_every_other_sub_resource_in_the_sdk_is_501_and_changes_nothing(bucket, target):
-    supported = {"tagging", "uploads", "delete"}
+    supported = {"tagging", "uploads", "delete", "restore"}
     readable = {"acl", "attributes", "list-type=2", "location", "object-lock", "versioning", "versions"}
     if target:
         bucket.put("k")
