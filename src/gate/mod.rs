@@ -47,6 +47,7 @@ pub use self::upload::{ChosenPart, Completion, Upload, UploadChecksum, UploadQue
 use crate::model::{Clock, Code, Principal, Result, check_bucket_name};
 use crate::rules::{DEFAULT_RULES, Rules};
 use crate::store::backing::Backing;
+pub use crate::store::backing::Restore;
 use crate::store::catalog::LAKE;
 use crate::store::kv::Kv;
 use crate::store::ledger::Change;

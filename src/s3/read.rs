@@ -18,9 +18,8 @@ use super::error::code_named;
 use super::reply::{Reply, Response, set, set_etag};
 use super::xml::{self, Xml};
 use super::{checksum, conditions, metadata};
-use crate::gate::Found;
+use crate::gate::{Found, Restore};
 use crate::model::{Checksum, Code, Entry, Object, Part, limits};
-use crate::store::backing::Restore;
 
 /// The bytes that a read asks for.
 struct Selection {

@@ -21,6 +21,7 @@ pub use refusals::{Refusal, Visit};
 pub(super) use rules::file_mark;
 pub use rules::{RulesApplied, RulesText};
 pub use status::Status;
+pub(super) use typed::check_prefix;
 
 use crate::model::{Code, Error};
 

@@ -1,10 +1,22 @@
-//! Keys and prefixes as people type them into a question. One that was misread would give an empty answer that
-//! looks like evidence.
+//! Keys and prefixes as people type them. One that was misread would match nothing, and an empty answer looks like
+//! evidence.
 
 use super::LogQuery;
 use crate::gate::Gate;
-use crate::model::{Code, Result};
+use crate::model::{Code, ObjectKey, Result};
 use crate::rules::Resource;
+
+/// For a command that acts on the main bucket, where a guess could touch the wrong files.
+pub fn check_prefix(prefix: &str) -> Result<()> {
+    if prefix.contains("://") || prefix.starts_with('/') || prefix.ends_with('*') || prefix.contains("*/") {
+        let url = prefix.replacen("s3a://", "s3://", 1);
+        let key = Resource::parse(&url).key.trim_start_matches('/');
+        let meant = key.split('*').next().unwrap_or_default();
+        return Err(Code::InvalidArgument
+            .because(format!("{prefix:?} is not the start of a key in the main bucket; write it like {meant}")));
+    }
+    if prefix.is_empty() { Ok(()) } else { ObjectKey::new(prefix).map(drop) }
+}
 
 impl Gate {
     /// The text as `Resource::parse` takes it: a URL in the main bucket becomes a bare key.

@@ -10,6 +10,7 @@ pub use report::{Report, ReportQuery};
 pub use verify::VerifySchedule;
 
 use super::Caller;
+use super::admin::check_prefix;
 use crate::model::{Action, Code, Result, limits};
 use crate::rules::{Resource, Rules};
 pub use crate::store::audit::{
@@ -33,19 +34,6 @@ pub(super) fn check_reason(reason: &str) -> Result<()> {
     }
     if reason.len() > limits::NOTE_BYTES {
         return Err(Code::LimitExceeded.because(format!("a reason has at most {} bytes", limits::NOTE_BYTES)));
-    }
-    Ok(())
-}
-
-/// Refuses a prefix that would silently match nothing, because it is written as a URL, a path or a pattern.
-pub(super) fn check_prefix(prefix: &str) -> Result<()> {
-    let meant = Resource::parse(&prefix.replacen("s3a://", "s3://", 1)).key.trim_matches(['/', '*']).to_owned();
-    if prefix.contains("://") || prefix.starts_with('/') || prefix.ends_with('*') {
-        return Err(Code::InvalidArgument
-            .because(format!("{prefix:?} is not the start of a key in the main bucket; write it like {meant}/")));
-    }
-    if !prefix.is_empty() {
-        crate::model::ObjectKey::new(prefix)?;
     }
     Ok(())
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::obstacle::{contested, held, owner_of};
 use super::{Expiry, Job, JobKind, JobState, Left, PlannedStep, Progress, end};
 use crate::gate::{Caller, Gate};
-use crate::model::{Action, Address, BucketId, Code, ObjectKey, Principal, Result, Time, limits};
+use crate::model::{Action, Address, BucketId, ObjectKey, Principal, Result, Time, limits};
 use crate::rules::{Kind, Resource, Rules};
 use crate::store::Commit;
 use crate::store::catalog::{LIVE, Policy};
@@ -63,11 +63,7 @@ impl Gate {
         caller.require_own_key()?;
         let (policy, name) =
             (self.store.policy().await?, request.prefix.as_deref().unwrap_or_default().trim_end_matches('/'));
-        if name.contains("://") || name.starts_with('/') || name.len() >= limits::KEY_BYTES {
-            return Err(
-                Code::InvalidArgument.because("the prefix is not a folder in the lake; write it like processed/table/")
-            );
-        }
+        crate::gate::admin::check_prefix(name)?;
         if !policy.rules.allows_somewhere(&caller.principal, Action::Maintain) {
             caller.require(&policy.rules, Action::Maintain)?;
         }

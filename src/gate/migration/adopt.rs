@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::gate::{Caller, Gate, Page};
-use crate::model::{Action, BucketId, Code, Origin, Result, limits};
+use crate::model::{Action, BucketId, Origin, Result, limits};
 use crate::rules::{Kind, Resource, Rules};
 use crate::store::bytes::Span;
 use crate::store::catalog::{RETIRED, Table, View};
@@ -61,14 +61,7 @@ pub struct OffLayout {
 /// Adoption is for whoever administers the prefix, which must be one of the main bucket.
 pub(super) fn require_adopter(rules: &Rules, caller: &Caller, prefix: &str) -> Result<()> {
     caller.require_own_key()?;
-    if prefix.contains("://")
-        || prefix.starts_with('/')
-        || prefix.contains(['*', '\0'])
-        || prefix.len() > limits::KEY_BYTES
-    {
-        let message = format!("{prefix:?} is not a prefix within the lake's bucket; write it like raw/source=stripe/");
-        return Err(Code::InvalidArgument.because(message));
-    }
+    crate::gate::admin::check_prefix(prefix)?;
     rules.require_under(&caller.principal, Action::Admin, Resource::main(prefix))
 }
 

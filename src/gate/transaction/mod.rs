@@ -268,9 +268,6 @@ fn folders(prefixes: &[String]) -> Result<Vec<String>> {
 /// A prefix to be swapped is a folder, with or without its slash: `month=1` must not take in `month=10`.
 fn folder(prefix: &str) -> Result<String> {
     let key = ObjectKey::new(prefix)?;
-    if key.contains("://") || key.starts_with('/') || key.ends_with('*') {
-        return Err(Code::InvalidArgument
-            .because(format!("{prefix:?} is not a folder in the lake; write it like processed/table/")));
-    }
+    super::admin::check_prefix(prefix)?;
     Ok(if key.is_marker() { key.into() } else { format!("{key}/") })
 }
