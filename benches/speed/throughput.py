@@ -37,8 +37,8 @@ def reads(names: list[str]) -> Callable[[Signer, int], Iterable[str]]:
 
 def new_keys(most_a_second: int) -> Callable[[Signer, int], Iterable[str]]:
     def paths(signer: Signer, seconds: int) -> Iterable[str]:
-        entity = f"put-{secrets.token_hex(4)}"
-        return (signer.path("PUT", raw(entity, f"{number:07}.bin")) for number in range(most_a_second * seconds))
+        turn = secrets.token_hex(4)
+        return (signer.path("PUT", raw("put", f"{turn}-{number:07}.bin")) for number in range(most_a_second * seconds))
 
     return paths
 
@@ -54,7 +54,8 @@ WORKS = [
 
 
 def fill(server: Server) -> None:
-    put_all(server.key, SMALL + PAIR, os.urandom(4 * KIB))
+    # One at a time: SeaweedFS has answered 500 to the first writes that raced into a new folder.
+    put_all(server.key, [*SMALL, *PAIR, raw("put", "first.bin")], os.urandom(4 * KIB), connections=1)
     put_all(server.key, LARGE, os.urandom(8 * MIB), connections=1)
     assert server.key.keys(raw("small")) == SMALL, f"{server.name} lists other keys"
     server.settle()
