@@ -30,7 +30,7 @@ impl Store {
         self.rediscover_blobs().await?;
         let mut pages = QUEUE.row().pages();
         while let Some(page) = pages.next(self.rows()).await? {
-            let mut tx = self.begin().await?;
+            let mut tx = self.begin_loading().await?;
             for address in page.into_iter().map(|found| found.value) {
                 if let Some(entry) = LIVE.at(&address).get(&tx).await? {
                     CONTENT.of(entry.object.content).update(&mut tx, |content| content.lies_at(&address, None)).await?;
@@ -50,7 +50,7 @@ impl Store {
         let mut pages = CONTENT.row().pages();
         while let Some(page) = pages.next(self.rows()).await? {
             self.heartbeat().await?;
-            let mut tx = self.begin().await?;
+            let mut tx = self.begin_loading().await?;
             for found in page {
                 let (id, mut content) = (Id(found.rest.try_into().unwrap_or_default()), found.value);
                 let places = places_among(&tx, id, content.size, &mut blobs).await?;
@@ -63,7 +63,7 @@ impl Store {
             tx.finish().await?;
         }
         // What is left was staged, or committed too late for the ledger. It stays a while, for whoever wants it back.
-        let mut tx = self.begin().await?;
+        let mut tx = self.begin_loading().await?;
         for name in blobs.keys() {
             tx.discard_blob_at(name, self.now() + limits::IDLE)?;
         }
@@ -73,7 +73,7 @@ impl Store {
     /// Finds out which of a key's versions lies there, if any does. Anything else is a stranger's, and is left alone.
     async fn rediscover_key(&self, address: Address) -> Result<()> {
         let there = self.occupant_of(&address).await?;
-        let mut tx = self.begin().await?;
+        let mut tx = self.begin_loading().await?;
         let mut slot = SLOTS.at(&address).get(&tx).await?.unwrap_or_default();
         if let Some(former) = slot.occupant_id() {
             tx.forget_place(former, &address).await?;

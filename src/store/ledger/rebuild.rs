@@ -8,7 +8,7 @@ use super::Owner;
 use super::owner::{IDENTITY, Identity, Stage};
 use super::segment::{self, Link, Segment};
 use crate::model::{Code, Error, Result};
-use crate::store::Store;
+use crate::store::{Store, Tx};
 
 /// Segments fetched ahead, and replayed in one durable write.
 const SEGMENTS_AT_ONCE: usize = 16;
@@ -33,6 +33,16 @@ impl Store {
         }
     }
 
+    /// A `Tx` of the rebuild. A loader that stalled must not carry on in a catalog that another has put to use.
+    pub(in crate::store) async fn begin_loading(&self) -> Result<Tx> {
+        let tx = self.begin().await?;
+        if IDENTITY.row().get(&tx).await?.is_some_and(|identity| identity.stage == Stage::Loading) {
+            return Ok(tx);
+        }
+        Err(Code::ServiceUnavailable
+            .because("another gateway loaded the catalog while this one stalled; start it again"))
+    }
+
     async fn rebuild(&self, identity: Identity) -> Result<()> {
         self.await_vacancy(identity.id).await?;
         let owner = Owner::read(&*self.backing).await?;
@@ -49,7 +59,7 @@ impl Store {
         let mut batches = fetched.buffered(SEGMENTS_AT_ONCE).ready_chunks(SEGMENTS_AT_ONCE);
         while let Some(batch) = batches.next().await {
             self.heartbeat().await?;
-            let mut tx = self.begin().await?;
+            let mut tx = self.begin_loading().await?;
             tx.require_leader().await?;
             for segment in batch {
                 let segment = segment?;
@@ -68,7 +78,7 @@ impl Store {
         if last > 0 {
             self.rediscover().await?;
         }
-        let mut tx = self.begin().await?;
+        let mut tx = self.begin_loading().await?;
         IDENTITY.row().put(&mut tx, &Identity { stage: Stage::Loaded, ..identity })?;
         tx.finish().await
     }
@@ -86,4 +96,22 @@ fn broken_chain(number: u64, how: &str) -> Error {
          backup or from the bucket's older versions, and start with an empty data folder",
         segment::path(number)
     ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::ManualClock;
+    use crate::store::backing::MemoryBacking;
+    use crate::store::kv::MemoryKv;
+
+    #[tokio::test]
+    async fn a_loader_that_stalled_leaves_a_loaded_catalog_alone() {
+        let clock = ManualClock::at("2026-05-01T12:00:00Z");
+        let store = Store::new(MemoryKv::new(), MemoryBacking::new(clock.clone()), clock);
+        store.load().await.unwrap();
+        let stale = Identity { id: store.catalog_id().await.unwrap(), stage: Stage::Loading };
+        assert!(store.rebuild(stale).await.unwrap_err().message.contains("stalled"));
+        assert!(store.rediscover().await.unwrap_err().message.contains("stalled"));
+    }
 }
