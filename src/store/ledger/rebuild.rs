@@ -36,7 +36,8 @@ impl Store {
     /// A `Tx` of the rebuild. A loader that stalled must not carry on in a catalog that another has put to use.
     pub(in crate::store) async fn begin_loading(&self) -> Result<Tx> {
         let tx = self.begin().await?;
-        if IDENTITY.row().get(&tx).await?.is_some_and(|identity| identity.stage == Stage::Loading) {
+        // The catalog that a verification replays into has no identity, and nobody else to share it with.
+        if IDENTITY.row().get(&tx).await?.is_none_or(|identity| identity.stage == Stage::Loading) {
             return Ok(tx);
         }
         Err(Code::ServiceUnavailable
