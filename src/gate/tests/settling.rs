@@ -1,9 +1,13 @@
 //! What the gateway does, and refuses to do, with the backing store's objects.
 
+use std::time::Duration;
+
 use crate::gate::Begin;
 use crate::gate::testing::{BUCKET, TestLake};
-use crate::model::{Code, Metadata, limits};
-use crate::store::backing::{Mode, Target};
+use crate::model::{Code, ManualClock, Metadata, limits};
+use crate::store::backing::{MemoryBacking, Mode, Target};
+use crate::store::bytes::BLOBS;
+use crate::store::kv::MemoryKv;
 
 async fn write_behind(lake: &TestLake, path: &str, body: &'static str) {
     lake.backing.put(Target { path, mode: &Mode::Any, metadata: &Metadata::new() }, body.into()).await.unwrap();
@@ -89,4 +93,22 @@ async fn the_same_bytes_are_a_repeat_however_they_are_cut_into_parts() {
     assert_eq!(lake.put_in_parts(root, at, &[&body[..=cut], &body[cut + 1..]]).await.unwrap().version, first.version);
     body[cut] ^= 1;
     assert_eq!(lake.put(root, at, &body).await.unwrap_err().code, Code::ImmutableObject);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_write_that_outlives_its_request_leaves_nothing_behind() {
+    let (clock, second) = (ManualClock::at("2026-05-01T12:00:00Z"), Duration::from_secs(1));
+    let bucket = MemoryBacking::new(clock.clone());
+    let lake = TestLake::open(MemoryKv::new(), bucket.clone(), clock, None).await.unwrap();
+    lake.put(&lake.root, "sandbox/taken", b"first").await.unwrap();
+    for at in ["sandbox/new", "sandbox/taken"] {
+        *bucket.delay.lock() = Some(2 * second);
+        tokio::time::timeout(second, lake.put(&lake.root, at, b"second")).await.unwrap_err();
+        *bucket.delay.lock() = None;
+        lake.catch_up().await;
+        tokio::time::sleep(2 * second).await;
+        lake.catch_up().await;
+        let stored = lake.stored(|path| path.starts_with("sandbox/") || path.starts_with(BLOBS)).await;
+        assert_eq!(stored, [("sandbox/taken".to_owned(), b"first".to_vec())].into(), "{at}");
+    }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -16,11 +17,13 @@ use crate::model::{ByteStream, Clock};
 pub struct MemoryBacking {
     objects: Arc<Mutex<BTreeMap<String, (Stat, Bytes)>>>,
     clock: Arc<dyn Clock>,
+    /// How long a `put` takes. It goes on without its caller, as on a disk.
+    pub delay: Arc<Mutex<Option<Duration>>>,
 }
 
 impl MemoryBacking {
     pub fn new(clock: Arc<dyn Clock>) -> Arc<Self> {
-        Arc::new(Self { objects: Arc::default(), clock })
+        Arc::new(Self { objects: Arc::default(), clock, delay: Arc::default() })
     }
 
     /// As on S3, equal bytes get equal ETags.
@@ -62,7 +65,13 @@ impl Backing for MemoryBacking {
     }
 
     async fn put(&self, target: Target<'_>, body: Bytes) -> Outcome<String> {
-        self.store(target.path, target.mode, body)
+        let Some(delay) = *self.delay.lock() else { return self.store(target.path, target.mode, body) };
+        let (bucket, path, mode) = (self.clone(), target.path.to_owned(), target.mode.clone());
+        let landing = async move {
+            tokio::time::sleep(delay).await;
+            bucket.store(&path, &mode, body)
+        };
+        tokio::spawn(landing).await.map_err(Fault::unavailable)?
     }
 
     async fn writer(&self, target: Target<'_>, size: u64) -> Outcome<Box<dyn Writer>> {

@@ -131,7 +131,8 @@ impl Store {
             Ready::Whole(bytes) => Some(bytes.clone()),
             Ready::Sent(_) => None,
         };
-        let etag = match (self.show(target, ready).await, kept) {
+        let (writing, shown) = self.show(writing, target, ready).await?;
+        let etag = match (shown, kept) {
             (Ok(etag), _) => etag,
             (Err(Fault::Unholdable), Some(bytes)) => {
                 self.vacate_slot(address, &writing).await?;
@@ -242,15 +243,25 @@ impl Store {
                 pour(*intake, writer).await?
             }
         };
-        let etag = self.show(target, ready).await?;
-        Ok(Staged { writing, hashes, place: Some(Place::Blob { name, etag: Some(etag) }) })
+        let (writing, etag) = self.show(writing, target, ready).await?;
+        Ok(Staged { writing, hashes, place: Some(Place::Blob { name, etag: Some(etag?) }) })
     }
 
-    async fn show(&self, target: Target<'_>, ready: Ready) -> Outcome<String> {
-        match ready {
-            Ready::Whole(bytes) => self.backing.put(target, bytes).await,
-            Ready::Sent(writer) => writer.finish().await,
-        }
+    /// The write keeps its intent until it has ended, even if the request is dropped. Otherwise it could land after
+    /// the sweeper had looked for it.
+    async fn show(&self, writing: Writing, target: Target<'_>, ready: Ready) -> Result<(Writing, Outcome<String>)> {
+        let (backing, path) = (self.backing.clone(), target.path.to_owned());
+        let (mode, metadata) = (target.mode.clone(), target.metadata.clone());
+        let write = async move {
+            let etag = match ready {
+                Ready::Whole(bytes) => {
+                    backing.put(Target { path: &path, mode: &mode, metadata: &metadata }, bytes).await
+                }
+                Ready::Sent(writer) => writer.finish().await,
+            };
+            (writing, etag)
+        };
+        Ok(tokio::spawn(write).await?)
     }
 }
 
