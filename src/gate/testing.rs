@@ -27,6 +27,17 @@ pub fn key(text: &str) -> ObjectKey {
     ObjectKey::new(text).unwrap()
 }
 
+pub fn settings(rules: Option<&str>) -> Settings {
+    Settings {
+        bucket: BUCKET.into(),
+        master_key: [7; 32],
+        previous_master_key: None,
+        root_access_key: "root".into(),
+        root_secret_key: "secret".into(),
+        rules: rules.map(Into::into),
+    }
+}
+
 impl TestLake {
     pub async fn new(rules: Option<&str>) -> Self {
         let clock = ManualClock::at("2026-05-01T12:00:00Z");
@@ -39,15 +50,7 @@ impl TestLake {
         clock: Arc<ManualClock>,
         rules: Option<&str>,
     ) -> Result<Self> {
-        let settings = Settings {
-            bucket: BUCKET.into(),
-            master_key: [7; 32],
-            previous_master_key: None,
-            root_access_key: "root".into(),
-            root_secret_key: "secret".into(),
-            rules: rules.map(Into::into),
-        };
-        let gate = Gate::open(kv.clone(), backing.clone(), clock.clone(), settings).await?;
+        let gate = Gate::open(kv.clone(), backing.clone(), clock.clone(), settings(rules)).await?;
         Ok(Self { root: gate.identify("root").await?, gate, clock, kv, backing })
     }
 

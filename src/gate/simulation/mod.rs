@@ -21,7 +21,8 @@ use tokio::time::{sleep, timeout};
 use self::client::{Client, STRANGERS};
 use self::model::History;
 use self::world::{Process, Sabotage, World};
-use super::{Gate, Settings};
+use super::Gate;
+use super::testing::{BUCKET, settings};
 use crate::model::{Clock, Code, Result, limits};
 use crate::store::backing::Backing;
 use crate::store::kv::{Kv, MemoryKv};
@@ -31,7 +32,6 @@ const CLIENTS: usize = 3;
 const REQUESTS_EACH: usize = 10;
 /// Longer than every stall, late landing and lease.
 const CALM: Duration = Duration::from_mins(3);
-const BUCKET: &str = "lake";
 const RULES: &str = r#"
 [zones.raw]
 prefix = "raw/"
@@ -50,15 +50,7 @@ history = "1s"
 type Seat = Mutex<Option<(Gate, Arc<Process>)>>;
 
 async fn open(kv: Arc<dyn Kv>, backing: Arc<dyn Backing>, clock: Arc<dyn Clock>) -> Result<Gate> {
-    let settings = Settings {
-        bucket: BUCKET.into(),
-        master_key: [7; 32],
-        previous_master_key: None,
-        root_access_key: "root".into(),
-        root_secret_key: "secret".into(),
-        rules: Some(RULES.to_owned()),
-    };
-    Gate::open(kv, backing, clock, settings).await
+    Gate::open(kv, backing, clock, settings(Some(RULES))).await
 }
 
 /// Only a fault that the simulation caused may fail anything.
