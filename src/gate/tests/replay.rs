@@ -103,3 +103,44 @@ async fn a_catalog_whose_bucket_was_taken_over_writes_no_more() {
     assert_eq!(error.code, Code::ServiceUnavailable);
     assert!(error.message.contains("no longer owns the bucket"), "{error}");
 }
+
+/// Three keys, two bodies and many copies, so that a file often has the bytes of several versions.
+#[tokio::test]
+async fn a_rebuild_loses_no_version_that_has_the_bytes_of_another() {
+    for seed in 0..150 {
+        let (lake, mut dice) = (TestLake::new(Some(DEFAULT_RULES)).await, fastrand::Rng::with_seed(seed));
+        let mut past = Vec::new();
+        for _ in 0..10 {
+            let [from, to] = [(); 2].map(|()| format!("processed/t/{}", dice.u8(..3)));
+            match dice.u8(..8) {
+                0..3 => drop(lake.put(&lake.root, &to, &[dice.u8(..5) / 4]).await.unwrap()),
+                3..6 => drop(lake.copy(&lake.root, &from, &to).await),
+                _ => lake.catch_up().await,
+            }
+            let bucket = format!("{BUCKET}--{}", lake.gate.store.head().await.unwrap().version);
+            past.push((lake.files(&lake.root, &bucket).await.unwrap(), bucket));
+        }
+        let again = lake.rebuilt().await;
+        for _ in 0..2 {
+            for (files, bucket) in &past {
+                assert_eq!(again.files(&again.root, bucket).await.ok().as_ref(), Some(files), "seed {seed}, {bucket}");
+            }
+            again.catch_up().await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_rebuild_does_not_take_a_file_of_the_same_size_for_a_copy() {
+    let lake = TestLake::new(Some(DEFAULT_RULES)).await;
+    lake.put(&lake.root, "processed/t/source", b"mine").await.unwrap();
+    lake.put(&lake.root, "processed/t/source", b"kept").await.unwrap();
+    lake.catch_up().await;
+    lake.copy(&lake.root, "processed/t/source", "processed/t/copy").await.unwrap();
+    lake.put(&lake.root, "processed/t/source", b"next").await.unwrap();
+    let stray = Target { path: "processed/t/copy", mode: &Mode::Create, metadata: &Tags::new() };
+    lake.backing.put(stray, "else".into()).await.unwrap();
+    let again = lake.rebuilt().await;
+    again.catch_up().await;
+    assert_eq!(again.get(&again.root, BUCKET, "processed/t/copy").await.unwrap(), b"kept");
+}

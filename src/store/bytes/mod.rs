@@ -14,6 +14,7 @@ mod slot;
 mod stage;
 mod survey;
 mod sweep;
+mod ties;
 
 pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_folder, own_path, parts_after, parts_of};
 pub use intake::{Hashes, Intake};

@@ -1,12 +1,13 @@
 //! After a replay, finds where the bytes lie. The ledger says so only for files written straight to their keys.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 
 use super::content::PARTS;
 use super::slot::QUEUE;
-use super::{BLOBS, CONTENT, Occupant, Place, Print, SLOTS, own_path, parts_of};
+use super::ties::{Tie, break_ties};
+use super::{BLOBS, CONTENT, Content, Occupant, Place, Print, SLOTS, own_path, parts_of};
 use crate::model::{Address, Id, Result, limits};
 use crate::store::catalog::LIVE;
 use crate::store::{Store, Tx};
@@ -16,13 +17,20 @@ const LOOKS_AT_ONCE: usize = 32;
 impl Store {
     pub(in crate::store) async fn rediscover(&self) -> Result<()> {
         self.rediscover_blobs().await?;
-        let mut pages = QUEUE.row().pages();
-        while let Some(page) = pages.next(self.rows()).await? {
-            self.heartbeat().await?;
-            let looks = stream::iter(page).map(|found| self.rediscover_key(found.value));
-            looks.buffer_unordered(LOOKS_AT_ONCE).try_collect::<()>().await?;
+        // A file that was copied may still lie at a key that it has left, so keys with a past go first.
+        let ties = self.rediscover_keys(true, &BTreeSet::new()).await?;
+        let tied = ties.iter().flat_map(|tie| &tie.candidates).map(|it| it.print.content).collect();
+        self.rediscover_keys(false, &tied).await?;
+
+        let mut tx = self.begin_loading().await?;
+        let mut homeless = Vec::new();
+        for id in tied {
+            homeless.extend(CONTENT.of(id).get(&tx).await?.filter(|it| it.places.is_empty()).map(|_| id));
         }
-        Ok(())
+        for (tie, occupant) in ties.iter().zip(break_ties(&ties, &homeless)) {
+            tx.find_at(&tie.address, Some(occupant.clone())).await?;
+        }
+        tx.finish().await
     }
 
     /// For a catalog that will only be read: takes each file to be at its own key or in its blobs, without a look.
@@ -70,60 +78,95 @@ impl Store {
         tx.finish().await
     }
 
+    /// Looks at the unsettled keys that have a past, or at those that have none. Gives the keys that it left undecided.
+    async fn rediscover_keys(&self, with_past: bool, tied: &BTreeSet<Id>) -> Result<Vec<Tie>> {
+        let (mut pages, mut ties) = (QUEUE.row().pages(), Vec::new());
+        while let Some(page) = pages.next(self.rows()).await? {
+            self.heartbeat().await?;
+            let looks = stream::iter(page).map(|found| self.rediscover_key(found.value, with_past, tied));
+            ties.extend(looks.buffered(LOOKS_AT_ONCE).try_collect::<Vec<_>>().await?.into_iter().flatten());
+        }
+        Ok(ties)
+    }
+
     /// Finds out which of a key's versions lies there, if any does. Anything else is a stranger's, and is left alone.
-    async fn rediscover_key(&self, address: Address) -> Result<()> {
-        let there = self.occupant_of(&address).await?;
+    async fn rediscover_key(&self, address: Address, with_past: bool, tied: &BTreeSet<Id>) -> Result<Option<Tie>> {
+        let past = self.earlier_prints(&address).await?;
+        if past.is_empty() == with_past {
+            return Ok(None);
+        }
+        let mut candidates = self.candidates_at(&address, past, tied).await?;
         let mut tx = self.begin_loading().await?;
-        let mut slot = SLOTS.at(&address).get(&tx).await?.unwrap_or_default();
-        if let Some(former) = slot.occupant_id() {
+        if candidates.len() < 2 {
+            tx.find_at(&address, candidates.pop()).await?;
+            return tx.conclude(Ok(None)).await;
+        }
+        if let Some(former) = SLOTS.at(&address).get(&tx).await?.and_then(|slot| slot.occupant_id()) {
             tx.forget_place(former, &address).await?;
+        }
+        tx.conclude(Ok(Some(Tie { address, candidates }))).await
+    }
+
+    /// The versions without a blob that have the bytes at the key; failing those, one other that does.
+    async fn candidates_at(&self, address: &Address, past: Vec<Print>, tied: &BTreeSet<Id>) -> Result<Vec<Occupant>> {
+        let path = own_path(address);
+        let Some(stat) = self.backing.stat(&path).await? else { return Ok(Vec::new()) };
+        let live = LIVE.at(address).get(self.rows()).await?.map(|entry| Print::from(&entry.object));
+        let is_only = past.is_empty();
+        let (mut blobless, mut others, mut seen) = (Vec::new(), Vec::new(), BTreeSet::new());
+        for print in live.into_iter().chain(past).filter(|it| it.size == stat.size && seen.insert(it.content)) {
+            match CONTENT.of(print.content).get(self.rows()).await? {
+                // Bytes that can be nowhere else are here. Their first read checks the hash.
+                Some(Content { references: 1, places, .. })
+                    if is_only && places.is_empty() && !tied.contains(&print.content) =>
+                {
+                    return Ok(vec![Occupant { print, etag: None }]);
+                }
+                Some(content) if content.size > 0 && content.places.iter().all(Place::is_own) => blobless.push(print),
+                content => others.push((content.is_none(), print)),
+            }
+        }
+        let occupant = async |print: Print| {
+            Result::<_>::Ok(self.recognise(&path, &print).await?.map(|stat| Occupant { print, etag: Some(stat.etag) }))
+        };
+        let mut found = Vec::new();
+        for print in blobless {
+            found.extend(occupant(print).await?);
+        }
+        others.sort_by_key(|(is_collected, _)| *is_collected);
+        for (_, print) in others {
+            if found.is_empty() {
+                found.extend(occupant(print).await?);
+            }
+        }
+        if found.is_empty() {
+            let recorded = SLOTS.at(address).get(self.rows()).await?.and_then(|slot| slot.occupant);
+            found.extend(recorded.filter(|recorded| recorded.etag.as_ref() == Some(&stat.etag)));
+        }
+        Ok(found)
+    }
+}
+
+impl Tx {
+    /// Records what a key holds, and spares it the settler's visit if that is what it should hold.
+    async fn find_at(&mut self, address: &Address, there: Option<Occupant>) -> Result<()> {
+        let mut slot = SLOTS.at(address).get(self).await?.unwrap_or_default();
+        if let Some(former) = slot.occupant_id() {
+            self.forget_place(former, address).await?;
         }
         slot.occupant = there;
         let mut has_blobs = false;
         if let Some(Occupant { print, etag }) = &slot.occupant {
-            let edit = |content: &mut super::Content| {
-                content.lies_at(&address, etag.clone());
+            let edit = |content: &mut Content| {
+                content.lies_at(address, etag.clone());
                 has_blobs = !content.places.iter().all(Place::is_own);
             };
-            CONTENT.of(print.content).update(&mut tx, edit).await?;
+            CONTENT.of(print.content).update(self, edit).await?;
         }
-        if !has_blobs && slot.occupant_id() == LIVE.at(&address).get(&tx).await?.map(|entry| entry.object.content) {
-            slot.dequeue(&mut tx, &address);
+        if !has_blobs && slot.occupant_id() == LIVE.at(address).get(self).await?.map(|entry| entry.object.content) {
+            slot.dequeue(self, address);
         }
-        slot.save(&mut tx, &address)?;
-        tx.finish().await
-    }
-
-    async fn occupant_of(&self, address: &Address) -> Result<Option<Occupant>> {
-        let path = own_path(address);
-        let Some(stat) = self.backing.stat(&path).await? else { return Ok(None) };
-        let recorded = SLOTS.at(address).get(self.rows()).await?.and_then(|slot| slot.occupant);
-        let live = LIVE.at(address).get(self.rows()).await?.map(|entry| Print::from(&entry.object));
-        let past = self.earlier_prints(address).await?;
-        if let Some(print) = live.filter(|print| past.is_empty() && print.size == stat.size) {
-            // With one version and no blob, it can only be that one. Its first read checks the hash.
-            let content = CONTENT.of(print.content).get(self.rows()).await?;
-            if content.is_some_and(|content| content.places.is_empty()) {
-                return Ok(Some(Occupant { print, etag: None }));
-            }
-        }
-        // Versions can have the same bytes. The file must then count as the one that has the least else to go by.
-        let mut candidates = Vec::new();
-        for print in live.into_iter().chain(past).filter(|print| print.size == stat.size) {
-            let content = CONTENT.of(print.content).get(self.rows()).await?;
-            let options = content.map(|content| {
-                let elsewhere = content.places.iter().any(|place| !place.is_at(address));
-                (!content.places.iter().all(Place::is_own), content.references > 1, elsewhere)
-            });
-            candidates.push(((options.is_none(), options), print));
-        }
-        candidates.sort_by_key(|(options, _)| *options);
-        for (_, print) in candidates {
-            if let Some(stat) = self.recognise(&path, &print).await? {
-                return Ok(Some(Occupant { print, etag: Some(stat.etag) }));
-            }
-        }
-        Ok(recorded.filter(|recorded| recorded.etag.as_ref() == Some(&stat.etag)))
+        slot.save(self, address)
     }
 }
 
