@@ -98,7 +98,7 @@ impl Unread<'_> {
             summer.update(&bytes);
             summer.finish(hash).value
         });
-        if md5.is_some_and(|sent| sent != md5::compute(&bytes).0) || computed != promised()? {
+        if md5.is_some_and(|sent| sent != fast_md5::digest(&bytes)) || computed != promised()? {
             return Err(s3_error!(BadDigest, "the body does not match its Content-MD5 or checksum; send it again"));
         }
         Ok(bytes.into())

@@ -44,7 +44,7 @@ pub fn assemble(upload: &Upload, uploaded: &[Part], completion: &Completion) -> 
     Ok(Object {
         content: upload.id,
         size,
-        etag: format!("{:x}-{}", md5::compute(md5s), parts.len()),
+        etag: format!("{}-{}", hex::encode(fast_md5::digest(&md5s)), parts.len()),
         sha256: Some(Digest::of_parts(&parts.iter().map(|part| part.sha256).collect::<Vec<_>>())),
         parts: parts.len() as u32,
         checksum: checksum(upload, &parts, completion.checksum.as_ref())?,

@@ -7,7 +7,7 @@ use tokio::task::{JoinHandle, spawn_blocking};
 
 use crate::model::{Checksum, Checksummer, Code, Hash, Payload, Result, limits};
 
-/// A body is handed on in blocks of about this size, and one that fits in a block is written with one call.
+/// A body of up to this size is handed on as one block, and written with one call.
 /// Unit tests get tiny blocks, so that they reach the streaming path with little data.
 pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
 /// Below this, hashing costs less than handing it to another thread.
@@ -56,7 +56,7 @@ pub struct Intake {
     seen: u64,
     ended: bool,
     /// MD5 is the slow one, so it has a thread to itself. None after a failure.
-    lanes: Option<(Lane<md5::Context>, Lane<Others>)>,
+    lanes: Option<(Lane<fast_md5::Md5>, Lane<Others>)>,
 }
 
 impl Intake {
@@ -65,7 +65,7 @@ impl Intake {
             return Err(Code::EntityTooLarge.because("one upload, copy or part may have up to 5 GiB; use more parts"));
         }
         let lanes =
-            (Lane::Idle(md5::Context::new()), Lane::Idle((Sha256::new(), payload.algorithm.map(Checksummer::new))));
+            (Lane::Idle(fast_md5::Md5::new()), Lane::Idle((Sha256::new(), payload.algorithm.map(Checksummer::new))));
         Ok(Self { payload, seen: 0, ended: false, lanes: Some(lanes) })
     }
 
@@ -76,7 +76,9 @@ impl Intake {
     /// The next block. The last one comes only after the body has ended cleanly.
     pub async fn next(&mut self) -> Result<Option<Bytes>> {
         let (mut chunks, mut size) = (Vec::new(), 0);
-        while !self.ended && (size < BLOCK_BYTES || self.seen == self.payload.size) {
+        // A streamed body's chunks mostly reach this size alone, and are then not copied.
+        let enough = if self.payload.size > BLOCK_BYTES as u64 { BLOCK_BYTES / 4 } else { BLOCK_BYTES };
+        while !self.ended && (size < enough || self.seen == self.payload.size) {
             match self.payload.body.try_next().await? {
                 Some(chunk) => {
                     size += chunk.len();
@@ -109,7 +111,7 @@ impl Intake {
                 checksum.iter_mut().for_each(|checksum| checksum.update(block));
             });
             let others = others.await?;
-            self.lanes = Some((md5.feed(block.clone(), |md5, block| md5.consume(block)).await?, others));
+            self.lanes = Some((md5.feed(block.clone(), fast_md5::Md5::update).await?, others));
         }
         Ok(Some(block))
     }
@@ -118,7 +120,7 @@ impl Intake {
     pub async fn finish(mut self) -> Result<Hashes> {
         while self.next().await?.is_some() {}
         let (md5, others) = self.lanes.ok_or_else(|| Code::InternalError.because("hashing failed"))?;
-        let (md5, (sha256, checksum)) = (md5.state().await?.finalize().0, others.state().await?);
+        let (md5, (sha256, checksum)) = (md5.state().await?.finalize(), others.state().await?);
         let sha256 = Hash::from(sha256);
         let checksum = checksum.map(|checksum| checksum.finish(sha256));
         let mismatch =

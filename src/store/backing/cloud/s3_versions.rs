@@ -111,7 +111,7 @@ mod tests {
     async fn put_directly(cloud: &Cloud, path: &str, body: &'static str, hold: bool) {
         let key = cloud.key(path);
         let call = Call::new(Method::PUT, &key).body(body.into());
-        let call = call.header("content-md5", Some(BASE64_STANDARD.encode(md5::compute(body).0)));
+        let call = call.header("content-md5", Some(BASE64_STANDARD.encode(fast_md5::digest(body.as_ref()))));
         let call = call.header("x-amz-object-lock-legal-hold", hold.then_some("ON"));
         cloud.s3.as_ref().unwrap().send(call).await.unwrap().success().unwrap();
     }
