@@ -1,26 +1,13 @@
-//! AWS Signature Version 4 by header. The command line signs with the same canonical request that the API checks.
+//! The API's use of Signature Version 4: by header only, and over the whole body.
 
-use std::fmt::Write as _;
-use std::time::Duration;
-
-use hmac::{Hmac, KeyInit as _, Mac as _};
 use http::header::{AUTHORIZATION, HOST};
-use http::{HeaderMap, HeaderValue, Method};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use subtle::ConstantTimeEq as _;
+use http::{HeaderMap, Method};
 
+use crate::model::sigv4::{self, ALGORITHM, Canonical, Credential, DATE, PAYLOAD_HASH, SigningKey, UNSIGNED_PAYLOAD};
 use crate::model::{Code, Error, Hash, Result, Time};
 
-const ALGORITHM: &str = "AWS4-HMAC-SHA256";
-const DATE: &str = "x-amz-date";
-const DATE_FORMAT: &str = "%Y%m%dT%H%M%SZ";
-const PAYLOAD_HASH: &str = "x-amz-content-sha256";
-const UNSIGNED_PAYLOAD: &str = "UNSIGNED-PAYLOAD";
 /// The region that our own clients sign for. The gateway takes any.
 pub const REGION: &str = "us-east-1";
-/// How far a request's date may be from the gateway's clock, as at AWS.
-const CLOCK_SKEW: Duration = Duration::from_mins(15);
-const RESERVED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
 
 #[derive(Clone)]
 pub struct KeyPair {
@@ -29,6 +16,7 @@ pub struct KeyPair {
 }
 
 /// What a signature covers. The path and the query are as on the wire.
+#[derive(Clone, Copy)]
 pub struct Message<'a> {
     pub method: &'a Method,
     pub path: &'a str,
@@ -63,21 +51,15 @@ impl<'a> Claim<'a> {
         let (signed_headers, signature) = (field("SignedHeaders")?, field("Signature")?);
 
         let date = text(DATE).unwrap_or_default();
-        let signed_at = jiff::civil::DateTime::strptime(DATE_FORMAT, date)
-            .ok()
-            .and_then(|civil| jiff::tz::Offset::UTC.to_timestamp(civil).ok())
+        let signed_at = sigv4::parse_date(date)
             .ok_or_else(|| malformed("x-amz-date must be a UTC time such as 20260501T120000Z"))?;
-        if !matches!(scope.split('/').collect::<Vec<_>>()[..], [day, _, "s3", "aws4_request"] if Some(day) == date.get(..8))
-        {
+        if !sigv4::is_scope_of(scope, date) {
             return Err(malformed("the credential must be ACCESS_KEY/DAY/REGION/s3/aws4_request, on x-amz-date's day"));
         }
         if !signed_headers.split(';').any(|name| name == HOST) {
             return Err(malformed("the host header must be signed"));
         }
-        if now.duration_since(signed_at).unsigned_abs() > CLOCK_SKEW {
-            return Err(Code::RequestTimeTooSkewed
-                .because(format!("the request is dated {signed_at} and it is {now} here; set the client's clock")));
-        }
+        sigv4::require_timely(signed_at, now)?;
         Ok(Self { access_key, date, scope, signed_headers, signature })
     }
 
@@ -93,71 +75,38 @@ impl<'a> Claim<'a> {
         };
         // Before version 8.3, curl signs the query as it was typed. Either form fixes what the query means.
         let queries = [canonical_query(message.query), message.query.to_owned()];
-        let mut expected =
-            queries.iter().flat_map(|query| secrets.iter().map(|secret| self.compute(message, query, payload, secret)));
-        if expected.any(|signature| signature.as_bytes().ct_eq(self.signature.as_bytes()).into()) {
-            return Ok(());
+        let (Message { method, path, headers, .. }, signed_headers) = (*message, self.signed_headers);
+        for secret in secrets {
+            let key = SigningKey::new(secret, self.date, self.scope);
+            let signature = |query| key.sign(Canonical { method, path, query, headers, signed_headers, payload });
+            if queries.iter().any(|query| sigv4::is_signature(self.signature, signature(query))) {
+                return Ok(());
+            }
         }
         Err(Code::SignatureDoesNotMatch
             .because("the signature is wrong; check the secret key, and that no proxy changes the Host header"))
-    }
-
-    fn compute(&self, message: &Message, query: &str, payload: &str, secret: &str) -> String {
-        let mut request = format!("{}\n{}\n{query}\n", message.method, message.path);
-        for name in self.signed_headers.split(';') {
-            let values = message.headers.get_all(name).iter().map(|value| {
-                String::from_utf8_lossy(value.as_bytes()).split_ascii_whitespace().collect::<Vec<_>>().join(" ")
-            });
-            let _ = writeln!(request, "{name}:{}", values.collect::<Vec<_>>().join(","));
-        }
-        let _ = write!(request, "\n{}\n{payload}", self.signed_headers);
-        let text = format!("{ALGORITHM}\n{}\n{}\n{}", self.date, self.scope, Hash::of(request.as_bytes()));
-        let key = self.scope.split('/').fold(format!("AWS4{secret}").into_bytes(), |key, step| hmac(&key, step));
-        hex::encode(hmac(&key, &text))
     }
 }
 
 impl KeyPair {
     /// The headers that authenticate a request to `url`, whose path must already be encoded.
     pub fn sign(&self, method: &Method, url: &url::Url, body: &[u8], now: Time) -> Result<HeaderMap> {
-        let value = |text: &str| {
-            HeaderValue::from_str(text).map_err(|_| Code::InvalidArgument.because("the access key is not plain text"))
+        let credential = Credential { access_key: &self.access_key, secret_key: &self.secret_key, region: REGION };
+        let query = canonical_query(url.query().unwrap_or_default());
+        let signed = || {
+            let mut headers = HeaderMap::new();
+            headers.insert(HOST, url[url::Position::BeforeHost..url::Position::AfterPort].try_into()?);
+            credential.sign((method, url.path(), &query), &mut headers, &Hash::of(body).to_string(), now)?;
+            Ok(headers)
         };
-        let date = now.strftime(DATE_FORMAT).to_string();
-        let scope = format!("{}/{REGION}/s3/aws4_request", now.strftime("%Y%m%d"));
-        let payload = Hash::of(body).to_string();
-        let signed_headers = format!("{HOST};{PAYLOAD_HASH};{DATE}");
-        let mut headers = HeaderMap::new();
-        headers.insert(HOST, value(&url[url::Position::BeforeHost..url::Position::AfterPort])?);
-        headers.insert(PAYLOAD_HASH, value(&payload)?);
-        headers.insert(DATE, value(&date)?);
-
-        let query = url.query().unwrap_or_default();
-        let access_key = &self.access_key;
-        let claim = Claim { access_key, date: &date, scope: &scope, signed_headers: &signed_headers, signature: "" };
-        let message = Message { method, path: url.path(), query, headers: &headers, body };
-        let signature = claim.compute(&message, &canonical_query(query), &payload, &self.secret_key);
-        let fields = format!("Credential={access_key}/{scope}, SignedHeaders={signed_headers}, Signature={signature}");
-        headers.insert(AUTHORIZATION, value(&format!("{ALGORITHM} {fields}"))?);
-        Ok(headers)
+        signed().map_err(|_: http::Error| Code::InvalidArgument.because("the access key is not plain text"))
     }
 }
 
-/// Percent-encodes one path segment, or one name or value of a query.
-pub fn encode(text: &str) -> String {
-    utf8_percent_encode(text, RESERVED).to_string()
-}
-
 fn canonical_query(query: &str) -> String {
-    let pairs = url::form_urlencoded::parse(query.as_bytes());
-    let mut pairs: Vec<_> = pairs.map(|(name, value)| (encode(&name), encode(&value))).collect();
-    pairs.sort();
-    pairs.iter().map(|(name, value)| format!("{name}={value}")).collect::<Vec<_>>().join("&")
-}
-
-fn hmac(key: &[u8], text: &str) -> Vec<u8> {
-    let mac = Hmac::<sha2::Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-    mac.chain_update(text).finalize().into_bytes().to_vec()
+    let mut pairs: Vec<_> = url::form_urlencoded::parse(query.as_bytes()).collect();
+    pairs.sort_by_cached_key(|(_, value)| sigv4::encode(value));
+    sigv4::encode_query(pairs.iter().map(|(name, value)| (&**name, &**value)))
 }
 
 fn malformed(why: &str) -> Error {
@@ -166,6 +115,8 @@ fn malformed(why: &str) -> Error {
 
 #[cfg(test)]
 mod tests {
+    use http::HeaderValue;
+
     use super::*;
 
     const NOW: &str = "2013-05-24T00:00:00Z";

@@ -16,7 +16,7 @@ use crate::gate::Page;
 use crate::model::{Clock as _, SystemClock, tls_provider};
 use crate::server::{self, RootKey};
 
-pub use crate::api::signature::encode as segment;
+pub use crate::model::sigv4::encode as segment;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 

@@ -79,6 +79,12 @@ impl fmt::Display for Principal {
     }
 }
 
+pub fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the operating system supplies random bytes");
+    bytes
+}
+
 /// 48 bits of time and 80 random bits, written as 32 hex digits. Ids sort by age, which keeps new rows together.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, utoipa::ToSchema)]
 #[schema(value_type = String)]
@@ -88,7 +94,7 @@ impl Id {
     pub fn new(now: Time) -> Self {
         let mut bytes = [0; 16];
         bytes[..6].copy_from_slice(&now.as_millisecond().to_be_bytes()[2..]);
-        getrandom::fill(&mut bytes[6..]).expect("the operating system supplies random bytes");
+        bytes[6..].copy_from_slice(&random::<10>());
         Self(bytes)
     }
 

@@ -13,6 +13,7 @@ mod key;
 pub mod limits;
 mod object;
 mod reference;
+pub mod sigv4;
 mod tls;
 pub mod units;
 
@@ -22,7 +23,7 @@ pub use checksum::{Algorithm, Checksum, Checksummer};
 pub use clock::{Clock, SystemClock, Time};
 pub use digest::{Digest, Hash};
 pub use error::{Code, Error, Result};
-pub use id::{BucketId, Id, Principal, Version};
+pub use id::{BucketId, Id, Principal, Version, random};
 pub use key::{Address, ObjectKey, RESERVED_PREFIX, after_key, after_prefix};
 pub use object::{ByteStream, Conditions, Entry, Metadata, Object, Origin, Part, Payload, Promised, Tags};
 pub use reference::{Ref, check_bucket_name, check_tag_name};

@@ -1,20 +1,15 @@
-//! Proves who sent a request. s3s checks the signature, the clock and a presigned URL's expiry; it sees only the head.
+//! Proves who sent a request, from its head alone: the signature, the clock and a presigned URL's expiry.
 
-use http::{Extensions, HeaderMap, HeaderValue, Method, Uri};
-use s3s::auth::SimpleAuth;
-use s3s::route::S3Route;
-use s3s::service::S3ServiceBuilder;
-use s3s::validation::NameValidation;
-use s3s::xml::Deserializer;
-use s3s::{Body, S3, S3Error, S3ErrorCode, S3Request, S3Response, S3Result, dto, s3_error};
+use s3s::{S3Result, s3_error};
 
 use super::chunked::Signer;
 use super::conditions::parse_date;
-use super::error::code_named;
 use super::guard::Claim;
-use super::head::Head;
+use super::head::{Head, decode};
 use super::payload::Form;
 use crate::gate::Gate;
+use crate::model::sigv4::{self, Canonical, DATE, PAYLOAD_HASH, SigningKey, UNSIGNED_PAYLOAD};
+use crate::model::{Clock as _, SystemClock, Time};
 
 /// A signature that held. Its key may still be revoked, or its transaction closed.
 pub struct Signed {
@@ -27,11 +22,36 @@ pub struct Signed {
 pub async fn authenticate(gate: &Gate, head: &Head) -> S3Result<Signed> {
     let claim = Claim::of(head)?;
     let form = Form::of(head)?;
-    let time = if claim.presigned { None } else { Some(signing_time(head)?) };
-    for secret in gate.secrets(claim.access_key).await? {
-        if verify(head, claim.access_key, &secret, time.as_ref()).await? {
-            let time = time.as_ref().and_then(|time| time.to_str().ok()).unwrap_or_default();
-            let signer = form.signs_chunks().then(|| Signer::new(&secret, time, claim.scope, claim.signature));
+    let signed_at = signing_time(head, &claim)?;
+    let secrets = gate.secrets(claim.access_key).await?;
+    require_current(&claim, signed_at, SystemClock.now())?;
+    let payload = match (claim.lifetime, form) {
+        (Some(_), Form::Chunked { .. }) => {
+            return Err(s3_error!(NotImplemented, "a presigned URL takes a plain body, not an aws-chunked one"));
+        }
+        (Some(_), Form::Plain(_)) => UNSIGNED_PAYLOAD,
+        (None, _) => head.header(PAYLOAD_HASH).ok_or_else(|| {
+            s3_error!(InvalidRequest, "send {PAYLOAD_HASH}, with the body's SHA-256 or {UNSIGNED_PAYLOAD}")
+        })?,
+    };
+    if payload.ends_with("-TRAILER") && head.header("x-amz-trailer").is_none() {
+        return Err(s3_error!(InvalidRequest, "{payload} needs x-amz-trailer, with the name of the checksum"));
+    }
+
+    let date = sigv4::show_date(signed_at);
+    if !sigv4::is_scope_of(claim.scope, &date) {
+        return Err(s3_error!(SignatureDoesNotMatch, "the credential names another day than the request's date"));
+    }
+    let pairs = head.query.iter().map(|(name, value)| (name.as_str(), value.as_str()));
+    let query = &sigv4::encode_query(pairs.filter(|(name, _)| claim.lifetime.is_none() || *name != "X-Amz-Signature"));
+    let (method, headers, signed_headers) = (&head.method, &head.headers, &claim.signed_headers());
+    // Some clients sign the path as they send it, with `=` and the like left bare.
+    let paths = [&sigv4::encode_path(&decode(head.uri.path())?), head.uri.path()];
+    for secret in secrets {
+        let key = SigningKey::new(&secret, &date, claim.scope);
+        let signature = |path| key.sign(Canonical { method, path, query, headers, signed_headers, payload });
+        if paths.into_iter().any(|path| sigv4::is_signature(claim.signature, signature(path))) {
+            let signer = form.signs_chunks().then(|| Signer::new(key, claim.signature));
             return Ok(Signed { access_key: claim.access_key.to_owned(), form, signer });
         }
     }
@@ -41,69 +61,24 @@ pub async fn authenticate(gate: &Gate, head: &Head) -> S3Result<Signed> {
     ))
 }
 
-/// The time of a signature in a header. AWS takes it from `Date` when `x-amz-date` is absent.
-fn signing_time(head: &Head) -> S3Result<HeaderValue> {
-    const FORMAT: &str = "%Y%m%dT%H%M%SZ";
-    let text = head.header("x-amz-date").or_else(|| head.header("date")).unwrap_or_default();
-    let time = match jiff::civil::DateTime::strptime(FORMAT, text) {
-        Ok(_) => HeaderValue::from_str(text).ok(),
-        Err(_) => parse_date(text).and_then(|time| time.strftime(FORMAT).to_string().try_into().ok()),
-    };
+/// For a signature in a header, AWS takes the time from `Date` when `x-amz-date` is absent.
+fn signing_time(head: &Head, claim: &Claim) -> S3Result<Time> {
+    if claim.lifetime.is_some() {
+        return head.param("X-Amz-Date").and_then(sigv4::parse_date).ok_or_else(|| {
+            s3_error!(AuthorizationQueryParametersError, "X-Amz-Date must be a UTC time such as 20260501T120000Z")
+        });
+    }
+    let text = head.header(DATE).or_else(|| head.header("date")).unwrap_or_default();
+    let time = sigv4::parse_date(text).or_else(|| parse_date(text));
     time.ok_or_else(|| s3_error!(AccessDenied, "a signed request needs a valid x-amz-date or Date header"))
 }
 
-/// Whether `secret` made the signature. An error says that no secret could have.
-async fn verify(head: &Head, access_key: &str, secret: &str, time: Option<&HeaderValue>) -> S3Result<bool> {
-    let mut request = http::Request::new(Body::empty());
-    *request.method_mut() = head.method.clone();
-    *request.uri_mut() = head.uri.clone();
-    *request.headers_mut() = head.headers.clone();
-    if let Some(time) = time {
-        request.headers_mut().entry("x-amz-date").or_insert(time.clone());
-    }
-
-    // s3s asks for one secret per access key, and a key has several while the master key is being rotated.
-    let mut verifier = S3ServiceBuilder::new(SignatureOnly);
-    verifier.set_auth(SimpleAuth::from_single(access_key, secret));
-    verifier.set_validation(SignatureOnly);
-    verifier.set_route(SignatureOnly);
-    let unverified = || s3_error!(InvalidRequest, "the request's signature cannot be read");
-    let response = verifier.build().call(request).await.map_err(|_| unverified())?;
-    if response.status().is_success() {
-        return Ok(true);
-    }
-
-    let document = response.body().bytes().unwrap_or_default();
-    let error: dto::Error = Deserializer::new(&document).named_element("Error", |d| d.content()).unwrap_or_default();
-    match code_named(&error.code.ok_or_else(unverified)?) {
-        S3ErrorCode::SignatureDoesNotMatch => Ok(false),
-        code => Err(S3Error::with_message(code, error.message.unwrap_or_default())),
-    }
-}
-
-/// Makes s3s answer 200 to any request whose signature holds.
-struct SignatureOnly;
-
-impl S3 for SignatureOnly {}
-
-impl NameValidation for SignatureOnly {
-    fn validate_bucket_name(&self, _: &str) -> bool {
-        true
-    }
-}
-
-#[async_trait::async_trait]
-impl S3Route for SignatureOnly {
-    fn is_match(&self, _: &Method, _: &Uri, _: &HeaderMap, _: &mut Extensions) -> bool {
-        true
-    }
-
-    async fn check_access(&self, request: &mut S3Request<Body>) -> S3Result<()> {
-        let unsigned = || s3_error!(AccessDenied, "the request must carry exactly one signature");
-        request.credentials.as_ref().map(drop).ok_or_else(unsigned)
-    }
-
-    async fn call(&self, _: S3Request<Body>) -> S3Result<S3Response<Body>> {
-        Ok(S3Response::new(Body::empty()))
+fn require_current(claim: &Claim, signed_at: Time, now: Time) -> S3Result<()> {
+    match claim.lifetime.filter(|_| signed_at <= now) {
+        Some(lifetime) if now.duration_since(signed_at).unsigned_abs() > lifetime => {
+            Err(s3_error!(AccessDenied, "Request has expired"))
+        }
+        Some(_) => Ok(()),
+        None => Ok(sigv4::require_timely(signed_at, now)?),
     }
 }

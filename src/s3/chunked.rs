@@ -6,39 +6,36 @@
 use std::sync::{Arc, OnceLock};
 
 use bytes::{Buf as _, Bytes};
-use hmac::{Hmac, KeyInit as _, Mac as _};
 use sha2::{Digest as _, Sha256};
 
 use super::body::Inbound;
 use super::limits;
+use crate::model::sigv4::{SigningKey, is_signature};
 use crate::model::{ByteStream, Code, Error, Hash, Result};
 
 /// Checks a chain of signatures, each of which covers the one before.
 #[derive(Clone)]
 pub struct Signer {
-    key: Hmac<Sha256>,
-    time_and_scope: String,
+    key: SigningKey,
     previous: String,
 }
 
 impl Signer {
-    pub fn new(secret: &str, time: &str, scope: &str, seed: &str) -> Self {
-        let keyed = |key: &[u8]| Hmac::<Sha256>::new_from_slice(key).expect("HMAC takes a key of any length");
-        let first = keyed(format!("AWS4{secret}").as_bytes());
-        let key = scope.split('/').fold(first, |key, step| keyed(&key.chain_update(step).finalize().into_bytes()));
-        Self { key, time_and_scope: format!("{time}\n{scope}"), previous: seed.to_owned() }
+    pub fn new(key: SigningKey, seed: &str) -> Self {
+        Self { key, previous: seed.to_owned() }
     }
 
     fn check_chunk(&mut self, data: Hash, signature: &str) -> Result<()> {
-        self.check("PAYLOAD", &format!("{}\n{data}", Hash::of(b"")), signature)
+        self.check("-PAYLOAD", &format!("{}\n{data}", Hash::of(b"")), signature)
     }
 
     fn check(&mut self, kind: &str, hashes: &str, signature: &str) -> Result<()> {
-        let signed = format!("AWS4-HMAC-SHA256-{kind}\n{}\n{}\n{hashes}", self.time_and_scope, self.previous);
-        let claimed = hex::decode(signature).unwrap_or_default();
-        self.key.clone().chain_update(signed).verify_slice(&claimed).map_err(|_| {
-            Code::SignatureDoesNotMatch.because("the signature of a chunk or trailer of the body does not match")
-        })?;
+        let computed = self.key.sign_text(kind, &format!("{}\n{hashes}", self.previous));
+        if !is_signature(&signature.to_ascii_lowercase(), computed) {
+            return Err(
+                Code::SignatureDoesNotMatch.because("the signature of a chunk or trailer of the body does not match")
+            );
+        }
         signature.clone_into(&mut self.previous);
         Ok(())
     }
@@ -133,7 +130,7 @@ impl Decoder {
         let value = value.ok_or_else(|| malformed("the trailer named in x-amz-trailer is missing"))?;
         if let Some(signer) = &mut self.signer {
             let hash = Hash::of(format!("{}:{value}\n", trailer.name).as_bytes());
-            signer.check("TRAILER", &hash.to_string(), &signature)?;
+            signer.check("-TRAILER", &hash.to_string(), &signature)?;
         }
         trailer.value.get_or_init(|| value);
         Ok(())

@@ -2,13 +2,14 @@
 //!
 //! Past the guard, every `x-amz-*` header is covered by a version 4 signature, and none is dropped in silence.
 
+use std::time::Duration;
+
 use http::Method;
 use s3s::{S3Error, S3Result, s3_error};
 
 use super::head::Head;
 use super::limits;
-
-const ALGORITHM: &str = "AWS4-HMAC-SHA256";
+use crate::model::sigv4::ALGORITHM;
 
 /// What a request says about its signature. `auth` finds out whether it is true.
 pub struct Claim<'a> {
@@ -16,7 +17,8 @@ pub struct Claim<'a> {
     /// `DATE/REGION/s3/aws4_request`.
     pub scope: &'a str,
     pub signature: &'a str,
-    pub presigned: bool,
+    /// How long a presigned URL lasts; none for a signature in a header.
+    pub lifetime: Option<Duration>,
     signed_headers: &'a str,
 }
 
@@ -45,7 +47,7 @@ impl<'a> Claim<'a> {
         let Some((ALGORITHM, fields)) = header.split_once(' ') else { return Err(needs_version_4()) };
         let mut fields = fields.split(',').map(str::trim);
         let mut field = |name: &str| fields.next()?.strip_prefix(name);
-        let mut parse = || Self::new(field("Credential=")?, field("SignedHeaders=")?, field("Signature=")?, false);
+        let mut parse = || Self::new(field("Credential=")?, field("SignedHeaders=")?, field("Signature=")?, None);
         parse().ok_or_else(|| {
             s3_error!(
                 AuthorizationHeaderMalformed,
@@ -57,15 +59,17 @@ impl<'a> Claim<'a> {
 
     fn in_query(head: &'a Head, signature: &'a str) -> S3Result<Self> {
         let limit = limits::PRESIGNED_SECONDS;
-        if head.param("X-Amz-Expires").and_then(|text| text.parse::<u32>().ok()).is_none_or(|seconds| seconds > limit) {
+        let seconds = head.param("X-Amz-Expires").and_then(|text| text.parse::<u32>().ok());
+        let Some(seconds) = seconds.filter(|seconds| *seconds <= limit) else {
             return Err(s3_error!(
                 AuthorizationQueryParametersError,
                 "X-Amz-Expires must be a number of seconds up to {limit}, which is seven days"
             ));
-        }
+        };
+        let lifetime = Some(Duration::from_secs(seconds.into()));
         let parse = || {
             head.param("X-Amz-Algorithm").filter(|name| *name == ALGORITHM).and(head.param("X-Amz-Date"))?;
-            Self::new(head.param("X-Amz-Credential")?, head.param("X-Amz-SignedHeaders")?, signature, true)
+            Self::new(head.param("X-Amz-Credential")?, head.param("X-Amz-SignedHeaders")?, signature, lifetime)
         };
         parse().ok_or_else(|| {
             s3_error!(
@@ -76,10 +80,22 @@ impl<'a> Claim<'a> {
         })
     }
 
-    fn new(credential: &'a str, signed_headers: &'a str, signature: &'a str, presigned: bool) -> Option<Self> {
+    fn new(
+        credential: &'a str,
+        signed_headers: &'a str,
+        signature: &'a str,
+        lifetime: Option<Duration>,
+    ) -> Option<Self> {
         let (access_key, scope) = credential.split_once('/')?;
         let for_s3 = scope.split('/').skip(2).eq(["s3", "aws4_request"]);
-        for_s3.then_some(Self { access_key, scope, signature, presigned, signed_headers })
+        for_s3.then_some(Self { access_key, scope, signature, lifetime, signed_headers })
+    }
+
+    /// In the order that is signed, whichever they were listed in.
+    pub fn signed_headers(&self) -> String {
+        let mut names: Vec<_> = self.signed_headers.split(';').collect();
+        names.sort_unstable();
+        names.join(";")
     }
 
     /// An unsigned `x-amz-copy-source` would turn a presigned PUT into a copy of anything its signer may read.
@@ -92,7 +108,7 @@ impl<'a> Claim<'a> {
             if must_be_signed && !is_signed {
                 return Err(s3_error!(AccessDenied, "the header {name} is not signed; sign it or leave it out"));
             }
-            // s3s leaves a value that is not UTF-8 out of what it verifies.
+            // Values are signed and read as text, so two that are not UTF-8 could pass for each other.
             let matters = is_signed || ["x-amz-", "if-", "content-"].iter().any(|start| name.starts_with(start));
             if matters && str::from_utf8(value.as_bytes()).is_err() {
                 return Err(s3_error!(InvalidArgument, "the header {name} must be ASCII or UTF-8"));

@@ -1,8 +1,8 @@
 //! The S3 protocol: this layer parses, bounds and translates, and the gate decides.
 //!
-//! s3s verifies signatures and reads and writes XML. Routing, headers and bodies are handled here, because its router
-//! takes an unknown sub-resource for a plain PUT or DELETE, it refuses headers that AWS ignores, and it holds each
-//! chunk of a body in memory. No operation runs before `guard` has passed the request and its signature has held.
+//! s3s reads and writes XML. The rest is handled here, because its router takes an unknown sub-resource for a plain PUT
+//! or DELETE, it refuses headers that AWS ignores, it holds each chunk of a body in memory, and it derives a signing
+//! key for every request. No operation runs before `guard` has passed the request and its signature has held.
 
 mod auth;
 mod body;

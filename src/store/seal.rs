@@ -6,7 +6,7 @@ use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundK
 
 use super::Store;
 use super::catalog::Table;
-use crate::model::{Code, Error, Result};
+use crate::model::{Code, Error, Result, random};
 
 const FORMAT: u8 = 1;
 
@@ -15,12 +15,6 @@ const WRAPPED: Table<Vec<u8>> = Table::new("seal-key");
 
 #[derive(Clone, Copy)]
 pub struct Seal(pub [u8; 32]);
-
-fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    getrandom::fill(&mut bytes).expect("the operating system supplies random bytes");
-    bytes
-}
 
 fn unopened() -> Error {
     Code::InternalError.because("an encrypted record is damaged, or was made under another master key")

@@ -257,17 +257,45 @@ fn s3_at(url: &str, endpoint: &str, key: &str, secret: &str) -> Cloud {
 
 /// An S3 store whose server gives every request the same status, headers and body.
 async fn answering(head: &'static str, body: &'static str) -> Cloud {
+    replying(move |_| format!("{head}\r\ncontent-length: {}\r\n\r\n{body}", body.len())).await
+}
+
+/// Each reply runs from the status to the end of the body, and is followed by the end of the connection.
+async fn replying(reply: impl Fn(&str) -> String + Send + 'static) -> Cloud {
     let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let endpoint = format!("http://{}", listener.local_addr().unwrap());
-    let reply = format!("HTTP/1.1 {head}\r\nconnection: close\r\ncontent-length: {}\r\n\r\n{body}", body.len());
     tokio::spawn(async move {
         while let Ok((mut socket, _)) = listener.accept().await {
-            let _ = socket.read(&mut [0; 4096]).await;
-            let _ = socket.write_all(reply.as_bytes()).await;
+            let mut request = [0; 4096];
+            let _ = socket.read(&mut request).await;
+            let reply = reply(&String::from_utf8_lossy(&request)).replacen("\r\n", "\r\nconnection: close\r\n", 1);
+            let _ = socket.write_all(format!("HTTP/1.1 {reply}").as_bytes()).await;
+            let _ = socket.shutdown().await;
             let _ = socket.read_to_end(&mut Vec::new()).await;
         }
     });
     s3_at("s3://lake", &endpoint, "key", "secret")
+}
+
+const FACTS: &str = "etag: \"1\"\r\nlast-modified: Fri, 01 May 2026 12:00:00 GMT";
+
+#[tokio::test]
+async fn a_download_that_breaks_off_is_taken_up_where_it_stopped() {
+    let store = replying(|request| match request.contains("range: bytes=4-9") && request.contains("if-match: \"1\"") {
+        true => format!("206 Part\r\n{FACTS}\r\ncontent-range: bytes 4-9/10\r\ncontent-length: 6\r\n\r\n456789"),
+        false => format!("200 OK\r\n{FACTS}\r\ncontent-length: 10\r\n\r\n0123"),
+    });
+    let (_, body) = store.await.read("a", None, None).await.unwrap();
+    assert_eq!(body.try_collect::<Vec<_>>().await.unwrap().concat(), b"0123456789");
+}
+
+#[tokio::test]
+async fn a_store_that_ignores_a_range_or_an_etag_is_not_believed() {
+    let store = replying(|_| format!("200 OK\r\n{FACTS}\r\ncontent-length: 4\r\n\r\n0123")).await;
+    for range in [0..2, 2..4] {
+        assert!(matches!(store.read("a", Some(range), None).await, Err(Fault::Unavailable(_))));
+    }
+    assert!(matches!(store.read("a", None, Some("2")).await, Err(Fault::Changed)));
 }
 
 #[tokio::test]

@@ -155,8 +155,8 @@ impl Backing for Cloud {
     }
 
     async fn read(&self, path: &str, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<(Stat, ByteStream)> {
-        if let Some(s3) = self.odd(path) {
-            return s3.read(&self.key(path), range, etag).await;
+        if let Some(s3) = &self.s3 {
+            return s3.read(self.key(path), range, etag).await;
         }
         let location = self.location(path).map_err(|_| Fault::Missing)?;
         let options = GetOptions { if_match: etag.map(quoted), range: range.map(Into::into), ..GetOptions::default() };

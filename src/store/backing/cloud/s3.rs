@@ -1,25 +1,26 @@
-//! Signed requests to S3 for what `object_store` has no call: it supplies the credentials and the signature.
+//! Signed requests to S3 for what `object_store` has no call: it supplies the credentials.
+//!
+//! Reads come this way too, since its own derive a signing key each time.
 
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use futures::stream::{self, StreamExt};
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, HeaderName, Method, StatusCode};
 use object_store::ClientConfigKey;
-use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsAuthorizer, AwsCredentialProvider};
-use object_store::client::HttpRequestBody;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use reqwest::{RequestBuilder, Response};
+use object_store::aws::{AmazonS3Builder, AmazonS3ConfigKey as Key, AwsCredentialProvider};
+use reqwest::{Request, RequestBuilder, Response};
+use url::{Position, Url};
 
 use super::connect::{CONNECT_TIMEOUT, RETRIES, RETRY_PAUSE, RETRY_WINDOW, SILENCE, is_true};
 use super::list::{Element, parse_time};
 use super::{fault_in, portable, quoted, unquoted};
-use crate::model::{ByteStream, Metadata};
+use crate::model::sigv4::{self, Credential, UNSIGNED_PAYLOAD};
+use crate::model::{ByteStream, Metadata, Time};
 use crate::store::backing::{Fault, Mode, Outcome, Stat};
 
-const IN_QUERY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'.').remove(b'_').remove(b'~');
-const IN_PATH: &AsciiSet = &IN_QUERY.remove(b'/');
 /// Shorter than S3 keeps an idle connection, because a streamed body cannot be sent twice.
 const IDLE_CONNECTION: Duration = Duration::from_secs(4);
 const ENCRYPTION: [(&str, &str); 3] = [
@@ -31,7 +32,7 @@ const ENCRYPTION: [(&str, &str); 3] = [
 pub struct S3 {
     client: reqwest::Client,
     name: String,
-    endpoint: String,
+    endpoint: Url,
     region: String,
     credentials: AwsCredentialProvider,
     requester_pays: bool,
@@ -42,7 +43,7 @@ pub struct S3 {
 pub struct Call<'a> {
     method: Method,
     key: &'a str,
-    query: Vec<String>,
+    query: Vec<(&'a str, String)>,
     headers: Vec<(&'a str, String)>,
     body: Bytes,
     patience: Duration,
@@ -53,8 +54,8 @@ impl<'a> Call<'a> {
         Self { method, key, query: Vec::new(), headers: Vec::new(), body: Bytes::new(), patience: SILENCE }
     }
 
-    pub fn query(mut self, name: &str, value: &str) -> Self {
-        self.query.push(format!("{name}={}", utf8_percent_encode(value, IN_QUERY)));
+    pub fn query(mut self, name: &'a str, value: &str) -> Self {
+        self.query.push((name, value.to_owned()));
         self
     }
 
@@ -147,11 +148,10 @@ impl S3 {
             (None, true) => format!("https://{name}.s3.{region}.amazonaws.com"),
             (None, false) => format!("https://s3.{region}.amazonaws.com/{name}"),
         };
-        match url::Url::parse(&endpoint).as_ref().map(url::Url::scheme) {
-            Ok("https") => {}
-            Ok("http") if is_on(Key::Client(ClientConfigKey::AllowHttp)) => {}
-            Ok("http") => return Err("the endpoint is not encrypted; set AWS_ALLOW_HTTP=true to accept that".into()),
-            _ => return Err("AWS_ENDPOINT_URL must start with https:// or http://".into()),
+        let endpoint = Url::parse(&endpoint).ok().filter(|url| ["https", "http"].contains(&url.scheme()));
+        let endpoint = endpoint.ok_or("AWS_ENDPOINT_URL must start with https:// or http://")?;
+        if endpoint.scheme() == "http" && !is_on(Key::Client(ClientConfigKey::AllowHttp)) {
+            return Err("the endpoint is not encrypted; set AWS_ALLOW_HTTP=true to accept that".into());
         }
         let setting = |(key, header): (&str, &'static str)| Some((header, value(key.parse().ok()?)?));
         let encryption: Vec<_> = ENCRYPTION.into_iter().filter_map(setting).collect();
@@ -159,6 +159,7 @@ impl S3 {
             return Ok(None);
         }
         let mut client = reqwest::Client::builder()
+            .http1_only()
             .connect_timeout(CONNECT_TIMEOUT)
             .pool_idle_timeout(IDLE_CONNECTION)
             .redirect(reqwest::redirect::Policy::none())
@@ -166,6 +167,9 @@ impl S3 {
         if let Some(proxy) = value(Key::Client(ClientConfigKey::ProxyUrl)) {
             let except = value(Key::Client(ClientConfigKey::ProxyExcludes)).unwrap_or_default();
             client = client.proxy(reqwest::Proxy::all(proxy)?.no_proxy(reqwest::NoProxy::from_string(&except)));
+            if let Some(pem) = value(Key::Client(ClientConfigKey::ProxyCaCertificate)) {
+                client = client.tls_certs_merge([reqwest::Certificate::from_pem(pem.as_bytes())?]);
+            }
         }
         let (client, name, requester_pays) = (client.build()?, name.to_owned(), is_on(Key::RequestPayer));
         Ok(Some(Self { client, name, endpoint, region, credentials, requester_pays, encryption }))
@@ -183,7 +187,7 @@ impl S3 {
     }
 
     pub fn copy_source(&self, key: &str) -> String {
-        format!("/{}/{}", self.name, utf8_percent_encode(key, IN_PATH))
+        format!("/{}/{}", self.name, sigv4::encode_path(key))
     }
 
     /// The request without its body.
@@ -192,33 +196,43 @@ impl S3 {
         if call.key.split('/').any(|segment| matches!(segment, "." | "..")) {
             return Err(Fault::Unholdable);
         }
-        let mut url = format!("{}/{}", self.endpoint, utf8_percent_encode(call.key, IN_PATH));
-        if !call.query.is_empty() {
-            url = format!("{url}?{}", call.query.join("&"));
-        }
-        let request = http::Request::builder().method(call.method.clone()).uri(&url);
-        let request = call.headers.iter().fold(request, |request, (name, value)| request.header(*name, value));
-        let mut request = request.body(HttpRequestBody::empty()).map_err(Fault::unavailable)?;
         let credential = self.credentials.get_credential().await.map_err(Fault::unavailable)?;
-        let signer = AwsAuthorizer::new(&credential, "s3", &self.region).with_sign_payload(false);
-        signer.with_request_payer(self.requester_pays).try_authorize(&mut request, None).map_err(Fault::unavailable)?;
-        Ok(self.client.request(call.method.clone(), url).headers(request.into_parts().0.headers))
+        let path = [self.endpoint.path().trim_end_matches('/'), "/", &sigv4::encode_path(call.key)].concat();
+        let query = sigv4::encode_query(call.query.iter().map(|(name, value)| (*name, value.as_str())));
+        let mut request = Request::new(call.method.clone(), self.endpoint.clone());
+        request.url_mut().set_path(&path);
+        request.url_mut().set_query(Some(&*query).filter(|query| !query.is_empty()));
+
+        let always = [
+            ("host", Some(&self.endpoint[Position::BeforeHost..Position::AfterPort])),
+            ("x-amz-security-token", credential.token.as_deref()),
+            ("x-amz-request-payer", self.requester_pays.then_some("requester")),
+        ];
+        let own = call.headers.iter().map(|(name, value)| (*name, value.as_str()));
+        let signer =
+            Credential { access_key: &credential.key_id, secret_key: &credential.secret_key, region: &self.region };
+        let mut signed = || {
+            for (name, value) in always.into_iter().filter_map(|(name, value)| Some((name, value?))).chain(own.clone())
+            {
+                request.headers_mut().append(HeaderName::try_from(name)?, value.try_into()?);
+            }
+            signer.sign((&call.method, &path, &query), request.headers_mut(), UNSIGNED_PAYLOAD, Time::now())
+        };
+        signed().map_err(Fault::unavailable)?;
+        Ok(RequestBuilder::from_parts(self.client.clone(), request))
     }
 
     pub async fn send(&self, call: Call<'_>) -> Outcome<Reply> {
-        let (started, mut retries) = (Instant::now(), 0);
+        let mut retries = Retries::new();
         loop {
             let mut request = self.sign(&call).await?.timeout(call.patience);
             if matches!(call.method, Method::PUT | Method::POST) {
                 request = request.header("content-length", call.body.len()).body(call.body.clone());
             }
             let reply = async { Reply::read(request.send().await?).await }.await;
-            let is_final = reply.as_ref().is_ok_and(|reply| !reply.status.is_server_error());
-            if is_final || retries == RETRIES || started.elapsed() > RETRY_WINDOW {
+            if reply.as_ref().is_ok_and(|reply| !is_passing(reply.status)) || !retries.pause().await {
                 return reply.map_err(Fault::unavailable);
             }
-            retries += 1;
-            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 
@@ -231,23 +245,102 @@ impl S3 {
         stat_in(&reply.success()?.headers)
     }
 
-    pub async fn read(&self, key: &str, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<(Stat, ByteStream)> {
+    pub async fn read(
+        self: &Arc<Self>,
+        key: String,
+        range: Option<Range<u64>>,
+        etag: Option<&str>,
+    ) -> Outcome<(Stat, ByteStream)> {
+        let (stat, response) = self.get(&key, range.clone(), etag).await?;
+        let (left, etag) = (stat.select(range, etag)?, stat.etag.clone());
+        let download = Download { s3: self.clone(), key, etag, response, left, has_progressed: true };
+        let body = stream::try_unfold(download, |mut download| async move {
+            Ok(download.next().await?.map(|chunk| (chunk, download)))
+        });
+        Ok((stat, body.boxed()))
+    }
+
+    async fn get(&self, key: &str, range: Option<Range<u64>>, etag: Option<&str>) -> Outcome<(Stat, Response)> {
         let call = Call::new(Method::GET, key).header("if-match", etag.map(quoted));
-        let call = call.header("range", range.as_ref().map(range_header));
-        let response = promptly(self.sign(&call).await.map_err(unreachable_is_missing)?.send()).await?;
+        let (call, mut retries) = (call.header("range", range.as_ref().map(range_header)), Retries::new());
+        let response = loop {
+            let response = promptly(self.sign(&call).await.map_err(unreachable_is_missing)?.send()).await;
+            if response.as_ref().is_ok_and(|response| !is_passing(response.status())) || !retries.pause().await {
+                break response?;
+            }
+        };
         if !response.status().is_success() {
             return Err(unreachable_is_missing(promptly(Reply::read(response)).await?.fault()));
         }
         let stat = stat_in(response.headers())?;
-        let body = stream::try_unfold(response, |mut response| async move {
-            Ok(promptly(response.chunk()).await?.map(|chunk| (chunk, response)))
-        });
-        Ok((stat, body.boxed()))
+        // Not every compatible store honours If-Match, or Range.
+        let wanted = stat.select(range, etag)?;
+        let from = header(response.headers(), "content-range").and_then(|text| text.split([' ', '-']).nth(1));
+        if from.map_or(Some(0), |from| from.parse().ok()) != Some(wanted.start)
+            || response.content_length().is_some_and(|length| length != wanted.end - wanted.start)
+        {
+            return Err(Fault::unavailable("the store sent other bytes than those that were asked for"));
+        }
+        Ok((stat, response))
     }
 
     pub async fn delete(&self, key: &str) -> Outcome<()> {
         self.send(Call::new(Method::DELETE, key)).await?.success().map(drop)
     }
+}
+
+/// A body on its way. One that breaks off is taken up again where it stopped, as long as each try brings something.
+struct Download {
+    s3: Arc<S3>,
+    key: String,
+    etag: String,
+    response: Response,
+    left: Range<u64>,
+    has_progressed: bool,
+}
+
+impl Download {
+    async fn next(&mut self) -> Outcome<Option<Bytes>> {
+        loop {
+            match tokio::time::timeout(SILENCE, self.response.chunk()).await.map_err(Fault::unavailable)? {
+                Ok(chunk) => {
+                    self.left.start += chunk.as_ref().map_or(0, Bytes::len) as u64;
+                    self.has_progressed = true;
+                    return Ok(chunk);
+                }
+                Err(_) if std::mem::take(&mut self.has_progressed) && !self.left.is_empty() => {
+                    self.response = self.s3.get(&self.key, Some(self.left.clone()), Some(&self.etag)).await?.1;
+                }
+                Err(error) => return Err(Fault::unavailable(error)),
+            }
+        }
+    }
+}
+
+struct Retries {
+    began: Instant,
+    left: usize,
+}
+
+impl Retries {
+    fn new() -> Self {
+        Self { began: Instant::now(), left: RETRIES }
+    }
+
+    /// Waits for the next try, and says whether there is one.
+    async fn pause(&mut self) -> bool {
+        if self.left == 0 || self.began.elapsed() > RETRY_WINDOW {
+            return false;
+        }
+        self.left -= 1;
+        tokio::time::sleep(RETRY_PAUSE).await;
+        true
+    }
+}
+
+/// Whether the same request may fare better in a moment.
+fn is_passing(status: StatusCode) -> bool {
+    status.is_server_error() || [StatusCode::TOO_MANY_REQUESTS, StatusCode::REQUEST_TIMEOUT].contains(&status)
 }
 
 fn unreachable_is_missing(fault: Fault) -> Fault {
