@@ -1,6 +1,7 @@
 //! A folder on a local disk as the backing store. This file moves the work of `tree` off the async threads.
 
 mod list;
+mod publish;
 mod sync;
 mod tree;
 
@@ -14,18 +15,24 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
 
+use self::publish::{Naming, Publisher, Work};
 use self::tree::{Draft, Tree};
-use super::{Access, Backing, Fault, Listed, Mode, Outcome, Piece, Remaining, Stat, Target, Writer};
+use super::{Access, Backing, Fault, Listed, Outcome, Piece, Remaining, Stat, Target, Writer};
 use crate::model::ByteStream;
 
 /// How much is read or written for each trip to a worker thread.
 const CHUNK_BYTES: usize = 512 << 10;
 
-pub struct Folder(Arc<Tree>);
+#[derive(Clone)]
+pub struct Folder {
+    tree: Arc<Tree>,
+    publisher: Publisher,
+}
 
 impl Folder {
     pub fn open(root: &Path, access: Access) -> io::Result<Self> {
-        Ok(Self(Arc::new(Tree::open(root, access)?)))
+        let tree = Arc::new(Tree::open(root, access)?);
+        Ok(Self { publisher: Publisher::start(&tree)?, tree })
     }
 
     async fn at<T: Send + 'static>(
@@ -33,7 +40,7 @@ impl Folder {
         path: &str,
         work: impl FnOnce(&Tree, &str) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
-        let (tree, path) = (self.0.clone(), path.to_owned());
+        let (tree, path) = (self.tree.clone(), path.to_owned());
         blocking(move || work(&tree, &path)).await
     }
 }
@@ -51,7 +58,7 @@ impl From<io::Error> for Fault {
 #[async_trait]
 impl Backing for Folder {
     fn describe(&self) -> String {
-        self.0.path.display().to_string()
+        self.tree.path.display().to_string()
     }
 
     fn can_hold(&self, path: &str) -> bool {
@@ -87,21 +94,19 @@ impl Backing for Folder {
     }
 
     async fn put(&self, target: Target<'_>, body: Bytes) -> Outcome<String> {
-        let mode = target.mode.clone();
-        self.at(target.path, move |tree, path| {
-            let mut draft = tree.draft()?;
-            draft.file.write_all(&body)?;
-            tree.publish(draft, path, &mode)
-        })
-        .await
+        if body.len() <= CHUNK_BYTES {
+            return self.publisher.run(Work::Bytes(body, target.into())).await;
+        }
+        let mut writer = self.writer(target, body.len() as u64).await?;
+        writer.write(body).await?;
+        writer.finish().await
     }
 
     async fn writer(&self, target: Target<'_>, size: u64) -> Outcome<Box<dyn Writer>> {
         Ok(Box::new(Drafting {
             draft: Some(self.at(target.path, |tree, _| tree.draft()).await?),
-            folder: Self(self.0.clone()),
-            path: target.path.to_owned(),
-            mode: target.mode.clone(),
+            publisher: self.publisher.clone(),
+            naming: target.into(),
             waiting: Vec::new(),
             waiting_bytes: 0,
             remaining: Remaining(size),
@@ -109,12 +114,12 @@ impl Backing for Folder {
     }
 
     async fn compose(&self, target: Target<'_>, pieces: &[Piece], moving: bool) -> Outcome<String> {
-        let (mode, pieces) = (target.mode.clone(), pieces.to_vec());
-        self.at(target.path, move |tree, path| {
+        let (tree, pieces) = (self.tree.clone(), pieces.to_vec());
+        let drafting = blocking(move || {
             if let ([piece], true) = (&pieces[..], moving)
                 && let Some(draft) = tree.link(piece)?
             {
-                return tree.publish(draft, path, &mode);
+                return Ok(draft);
             }
             let mut draft = tree.draft()?;
             for piece in &pieces {
@@ -122,17 +127,28 @@ impl Backing for Folder {
                 stat.select(None, piece.etag.as_deref())?;
                 piece.require_size(io::copy(&mut file, &mut draft.file)?)?;
             }
-            tree.publish(draft, path, &mode)
+            if pieces.iter().map(|piece| piece.size).sum::<u64>() > CHUNK_BYTES as u64 {
+                return draft.finish();
+            }
+            draft.stamp()?;
+            Ok(draft)
+        });
+        self.publisher.run(Work::Draft(drafting.await?, target.into())).await
+    }
+
+    async fn delete(&self, path: &str) -> Outcome<()> {
+        if let Some(folder) = self.at(path, Tree::unlink).await? {
+            self.publisher.run(Work::Folder(folder)).await?;
+        }
+        self.at(path, |tree, path| {
+            tree.prune(path);
+            Ok(())
         })
         .await
     }
 
-    async fn delete(&self, path: &str) -> Outcome<()> {
-        self.at(path, Tree::delete).await
-    }
-
     fn list(&self, prefix: &str, after: Option<&str>) -> BoxStream<'static, Outcome<Listed>> {
-        let walk = list::Walk::new(self.0.path.clone(), prefix, after, list::NAMES_AT_ONCE);
+        let walk = list::Walk::new(self.tree.path.clone(), prefix, after, list::NAMES_AT_ONCE);
         let pages = stream::try_unfold(walk, |mut walk| {
             blocking(move || {
                 let page = walk.next_page()?;
@@ -159,11 +175,10 @@ fn next_chunk(mut rest: io::Take<File>) -> Outcome<(Bytes, Option<io::Take<File>
 }
 
 struct Drafting {
-    folder: Folder,
+    publisher: Publisher,
     /// Gone after a failed write, so that a file with a hole cannot be published.
     draft: Option<Draft>,
-    path: String,
-    mode: Mode,
+    naming: Naming,
     waiting: Vec<Bytes>,
     waiting_bytes: usize,
     remaining: Remaining,
@@ -174,7 +189,13 @@ impl Drafting {
         let mut draft = self.draft.take().ok_or_else(|| Fault::unavailable("an earlier write failed"))?;
         let waiting = std::mem::take(&mut self.waiting);
         self.waiting_bytes = 0;
-        blocking(move || Ok(waiting.iter().try_for_each(|bytes| draft.file.write_all(bytes)).map(|()| draft)?)).await
+        blocking(move || {
+            let start = draft.file.stream_position()?;
+            waiting.iter().try_for_each(|bytes| draft.file.write_all(bytes))?;
+            sync::start_writing_out(&draft.file, start);
+            Ok(draft)
+        })
+        .await
     }
 }
 
@@ -192,7 +213,7 @@ impl Writer for Drafting {
 
     async fn finish(mut self: Box<Self>) -> Outcome<String> {
         self.remaining.require_none()?;
-        let (draft, mode) = (self.flush().await?, self.mode.clone());
-        self.folder.at(&self.path, move |tree, path| tree.publish(draft, path, &mode)).await
+        let draft = self.flush().await?;
+        self.publisher.run(Work::Draft(blocking(|| draft.finish()).await?, self.naming)).await
     }
 }

@@ -1,95 +1,83 @@
-//! Lets concurrent writers share syncs. Each call returns only after a sync that began after the call did.
+//! Makes many files durable at once, with one sync of the file system where that is safe and cheap.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io;
-use std::os::unix::fs::MetadataExt;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering};
-use std::sync::{Arc, Weak};
+use std::os::fd::{AsRawFd as _, RawFd};
 use std::time::{Duration, Instant};
 
-use parking_lot::Mutex;
+use rustix::io::Errno;
 
-/// From this many files waiting at once, one sync of the file system costs less than one for each file.
-const CROWD: usize = 4;
+use crate::store::backing::Outcome;
+
 /// A sync of the file system that takes longer is writing other people's data, so it is left alone for a while.
 const SLOW: Duration = Duration::from_millis(100);
 const REST: Duration = Duration::from_secs(10);
-
-#[derive(Default)]
-struct Rounds {
-    started: AtomicU64,
-    finished: Mutex<u64>,
-}
-
-impl Rounds {
-    fn share(&self, sync: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
-        let too_early = self.started.load(Ordering::SeqCst);
-        let mut finished = self.finished.lock();
-        if *finished <= too_early {
-            let round = self.started.fetch_add(1, Ordering::SeqCst) + 1;
-            sync()?;
-            *finished = round;
-        }
-        Ok(())
-    }
-}
+const THREADS: usize = 32;
 
 pub struct Syncs {
-    /// By inode.
-    folders: Mutex<HashMap<u64, Weak<Rounds>>>,
-    whole: Rounds,
-    whole_works: AtomicBool,
-    rest_until: Mutex<Instant>,
-    waiting: AtomicUsize,
+    /// Open since before any file was written, so a sync through it reports the fault of any.
+    root: File,
+    /// From when the whole file system may be synced, if ever.
+    whole_from: Option<Instant>,
+}
+
+/// The files that could not be synced.
+pub struct Faults(Vec<(RawFd, Errno)>);
+
+impl Faults {
+    pub fn of(&self, file: &File) -> Outcome<()> {
+        self.0.iter().find(|(fd, _)| *fd == file.as_raw_fd()).map_or(Ok(()), |(_, fault)| Err((*fault).into()))
+    }
 }
 
 impl Syncs {
-    pub fn new(root: &File) -> Self {
-        Self {
-            folders: Mutex::default(),
-            whole: Rounds::default(),
-            whole_works: AtomicBool::new(file_system::can_sync(root)),
-            rest_until: Mutex::new(Instant::now()),
-            waiting: AtomicUsize::new(0),
+    pub fn new(root: File) -> Self {
+        Self { whole_from: file_system::can_sync(&root).then(Instant::now), root }
+    }
+
+    pub fn sync(&mut self, files: &[&File]) -> Faults {
+        let began = Instant::now();
+        if files.len() < 2 || self.whole_from.is_none_or(|from| began < from) {
+            return Faults(sync_each(files));
         }
-    }
-
-    pub fn folder(&self, folder: &File) -> io::Result<()> {
-        let inode = folder.metadata()?.ino();
-        let mut folders = self.folders.lock();
-        folders.retain(|_, rounds| rounds.strong_count() > 0);
-        let rounds: Arc<Rounds> = folders.get(&inode).and_then(Weak::upgrade).unwrap_or_default();
-        folders.insert(inode, Arc::downgrade(&rounds));
-        drop(folders);
-        rounds.share(|| folder.sync_all())
-    }
-
-    /// `root` has been open since before `file` was written, so a sync through it reports any fault of `file`.
-    pub fn file(&self, root: &File, file: &File) -> io::Result<()> {
-        let is_crowded = self.waiting.fetch_add(1, Ordering::Relaxed) + 1 >= CROWD;
-        let is_shared = is_crowded && self.may_sync_whole() && self.whole.share(|| self.sync_whole(root)).is_ok();
-        let outcome = if is_shared { Ok(()) } else { file.sync_all() };
-        self.waiting.fetch_sub(1, Ordering::Relaxed);
-        outcome
-    }
-
-    fn may_sync_whole(&self) -> bool {
-        self.whole_works.load(Ordering::SeqCst) && *self.rest_until.lock() <= Instant::now()
-    }
-
-    fn sync_whole(&self, root: &File) -> io::Result<()> {
-        if !self.may_sync_whole() {
-            return Err(io::ErrorKind::Unsupported.into());
+        if file_system::sync(&self.root).is_err() {
+            // A fault is reported once and names no file, so from then on each file must ask for itself.
+            self.whole_from = None;
+            return Faults(sync_each(files));
         }
-        let started = Instant::now();
-        // A fault is reported once and names no file, so from then on each file must ask for itself.
-        file_system::sync(root).inspect_err(|_| self.whole_works.store(false, Ordering::SeqCst))?;
-        if started.elapsed() > SLOW {
-            *self.rest_until.lock() = Instant::now() + REST;
+        if began.elapsed() > SLOW {
+            self.whole_from = Some(Instant::now() + REST);
         }
-        Ok(())
+        Faults(Vec::new())
     }
+}
+
+/// Has the disk begin on a file's bytes from `start` on, so that its sync finds little left to wait for.
+pub fn start_writing_out(file: &File, start: u64) {
+    // Linux answers this advice by writing dirty pages out, and keeps them cached.
+    #[cfg(target_os = "linux")]
+    let _ = rustix::fs::fadvise(file, start, None, rustix::fs::Advice::DontNeed);
+    #[cfg(not(target_os = "linux"))]
+    let _ = (file, start);
+}
+
+/// Side by side, since a sync mostly waits.
+fn sync_each(files: &[&File]) -> Vec<(RawFd, Errno)> {
+    let in_turn = |files: &[&File]| -> Vec<_> {
+        let fault = |error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO);
+        files.iter().filter_map(|file| Some((file.as_raw_fd(), fault(file.sync_all().err()?)))).collect()
+    };
+    std::thread::scope(|scope| {
+        let mut shares = files.chunks(files.len().div_ceil(THREADS).max(1));
+        let own = shares.next().unwrap_or_default();
+        let spawn = |share| (share, std::thread::Builder::new().spawn_scoped(scope, move || in_turn(share)));
+        let others: Vec<_> = shares.map(spawn).collect();
+        let mut faults = in_turn(own);
+        for (share, thread) in others {
+            faults.extend(thread.ok().and_then(|thread| thread.join().ok()).unwrap_or_else(|| in_turn(share)));
+        }
+        faults
+    })
 }
 
 #[cfg(target_os = "linux")]
@@ -128,21 +116,11 @@ mod tests {
     use super::*;
 
     #[test]
-    fn no_write_is_covered_by_a_sync_that_began_before_it() {
-        let (rounds, written, synced) = (Rounds::default(), AtomicU64::new(0), AtomicU64::new(0));
-        let writer = || {
-            for _ in 0..200 {
-                let mine = written.fetch_add(1, Ordering::SeqCst) + 1;
-                let sync = || {
-                    let covered = written.load(Ordering::SeqCst);
-                    std::thread::yield_now();
-                    synced.store(covered, Ordering::SeqCst);
-                    Ok(())
-                };
-                rounds.share(sync).unwrap();
-                assert!(synced.load(Ordering::SeqCst) >= mine);
-            }
-        };
-        std::thread::scope(|scope| (0..4).for_each(|_| drop(scope.spawn(writer))));
+    fn a_file_that_cannot_be_synced_fails_alone() {
+        let mut files: Vec<_> = (0..2 * THREADS).map(|_| tempfile::tempfile().unwrap()).collect();
+        files.insert(THREADS + 1, std::os::fd::OwnedFd::from(io::pipe().unwrap().1).into());
+        let faults = Faults(sync_each(&files.iter().collect::<Vec<_>>()));
+        let failed = files.iter().enumerate().filter(|(_, file)| faults.of(file).is_err());
+        assert!(failed.map(|(index, _)| index).eq([THREADS + 1]));
     }
 }

@@ -1,9 +1,9 @@
 //! The blocking file operations of the folder store.
 //!
-//! A file is written as a draft, synced, and only then given its name; the folder that holds the name is synced
-//! before the write returns. Paths are opened a segment at a time and symbolic links are not followed, so nothing
-//! outside the root is ever reached.
+//! Paths are opened a segment at a time and symbolic links are not followed, so nothing outside the root is ever
+//! reached. Only one thread makes folders, and it syncs their names at once: a folder found is a folder durable.
 
+use std::collections::HashMap;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -12,11 +12,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::SystemTime;
 
-use parking_lot::RwLock;
 use rustix::fs::{AtFlags, OFlags, RenameFlags, linkat, mkdirat, openat, renameat, renameat_with, unlinkat};
 use rustix::io::Errno;
 
-use super::sync::Syncs;
 use crate::model::{Id, RESERVED_PREFIX, Time};
 use crate::store::backing::{Access, Fault, Mode, Outcome, Piece, Stat, is_plain};
 
@@ -32,23 +30,40 @@ pub struct Tree {
     access: Access,
     drafts: Option<Arc<File>>,
     drafted: AtomicU64,
-    /// Held exclusively from making a folder to syncing its name, so that a folder found is a folder durable.
-    making: RwLock<()>,
-    syncs: Syncs,
 }
+
+/// Open folders, by path.
+pub type Folders = HashMap<String, Arc<File>>;
 
 pub struct Draft {
     pub file: File,
+    pub is_durable: bool,
     folder: Arc<File>,
+    /// Empty once it has been renamed.
     name: String,
-    /// Whether it is a second name of a file that exists, whose times must stay as they are.
-    linked: bool,
+}
+
+impl Draft {
+    /// Follows the last write. The kernel's own stamp is coarse and inodes are reused, so two files could share an ETag.
+    pub fn stamp(&self) -> io::Result<()> {
+        self.file.set_modified(SystemTime::now())
+    }
+
+    /// For a draft that may be large: it is synced on its writer's time, and not in a round that others wait for.
+    pub fn finish(mut self) -> Outcome<Self> {
+        self.stamp()?;
+        self.file.sync_all()?;
+        self.is_durable = true;
+        Ok(self)
+    }
 }
 
 impl Drop for Draft {
     fn drop(&mut self) {
-        // A published draft is gone already, and the next start removes whatever this misses.
-        let _ = unlinkat(&*self.folder, &self.name, AtFlags::empty());
+        if !self.name.is_empty() {
+            // The next start removes whatever this misses.
+            let _ = unlinkat(&*self.folder, &self.name, AtFlags::empty());
+        }
     }
 }
 
@@ -72,15 +87,7 @@ impl Tree {
             File::open(path.join(".."))?.sync_all()?;
         }
         let root = File::open(path.join("."))?;
-        let mut tree = Self {
-            path: path.canonicalize()?,
-            syncs: Syncs::new(&root),
-            root,
-            access,
-            drafts: None,
-            drafted: AtomicU64::new(0),
-            making: RwLock::default(),
-        };
+        let mut tree = Self { path: path.canonicalize()?, root, access, drafts: None, drafted: AtomicU64::new(0) };
         if access == Access::Write {
             tree.drafts = Some(Arc::new(tree.claim_drafts()?));
         }
@@ -109,14 +116,10 @@ impl Tree {
     }
 
     fn make_folder(&self, path: &str) -> Result<File, Errno> {
-        let found = {
-            let _durable = self.making.read();
-            self.folder(path)
-        };
+        let found = self.folder(path);
         if !matches!(found, Err(Errno::NOENT)) {
             return found;
         }
-        let _making = self.making.write();
         let (mut folder, mut changed) = (self.folder("")?, Vec::new());
         let made = path.split_terminator('/').try_for_each(|name| {
             let is_new = match mkdirat(&folder, name, 0o777.into()) {
@@ -155,7 +158,7 @@ impl Tree {
         let (folder, name) = self.draft_name()?;
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
         let file = openat(&*folder, &name, flags, 0o666.into())?.into();
-        Ok(Draft { file, folder, name, linked: false })
+        Ok(Draft { file, is_durable: false, folder, name })
     }
 
     /// A draft that shares the piece's storage; none if the file system will not link it.
@@ -166,49 +169,47 @@ impl Tree {
             return Ok(None);
         }
         let (file, stat) = file_in(&folder, &name)?.ok_or(Fault::Missing)?;
-        let draft = Draft { file, folder, name, linked: true };
+        let draft = Draft { file, is_durable: false, folder, name };
         piece.require_size(stat.select(None, piece.etag.as_deref())?.end)?;
         Ok(Some(draft))
     }
 
-    pub fn publish(&self, draft: Draft, path: &str, mode: &Mode) -> Outcome<String> {
+    /// Gives a synced draft its name. Gives the folder, which has yet to be synced, and the ETag.
+    pub fn name(&self, mut draft: Draft, path: &str, mode: &Mode, open: &mut Folders) -> Outcome<(Arc<File>, String)> {
         if !can_hold(path) {
             return Err(Fault::Unholdable);
         }
-        if !draft.linked {
-            // The kernel's own stamp is coarse and inodes are reused, so two files could share an ETag.
-            draft.file.set_modified(SystemTime::now())?;
-        }
-        self.syncs.file(&self.root, &draft.file)?;
         let etag = stat_of(&draft.file.metadata()?).etag;
         let (parent, name) = split(path);
         for _ in 0..ATTEMPTS {
-            let folder = match self.make_folder(parent) {
+            let folder = match open.get(parent).cloned().map_or_else(|| self.make_folder(parent).map(Arc::new), Ok) {
                 Err(Errno::NOENT) => continue,
                 Err(Errno::NOTDIR | Errno::LOOP | Errno::NAMETOOLONG) => return Err(Fault::Unholdable),
                 folder => folder?,
             };
-            if give_name(&draft, &folder, name, mode)? {
-                self.syncs.folder(&folder)?;
-                return Ok(etag);
+            if give_name(&mut draft, &folder, name, mode)? {
+                open.insert(parent.to_owned(), folder.clone());
+                return Ok((folder, etag));
             }
+            open.remove(parent);
         }
         Err(Fault::unavailable("the file's folder keeps disappearing"))
     }
 
-    pub fn delete(&self, path: &str) -> Outcome<()> {
+    /// Gives the folder to sync, if the file was there.
+    pub fn unlink(&self, path: &str) -> Outcome<Option<File>> {
         self.access.require_write()?;
-        let Some((folder, name)) = self.parent(path)? else { return Ok(()) };
-        if file_in(&folder, name)?.is_some() {
-            present(unlinkat(&folder, name, AtFlags::empty()))?;
-            self.syncs.folder(&folder)?;
+        let Some((folder, name)) = self.parent(path)? else { return Ok(None) };
+        if file_in(&folder, name)?.is_none() {
+            return Ok(None);
         }
-        self.prune(split(path).0);
-        Ok(())
+        present(unlinkat(&folder, name, AtFlags::empty()))?;
+        Ok(Some(folder))
     }
 
-    /// Removes `folder` and its parents while they are empty. The gateway's busy top folders stay.
-    fn prune(&self, mut folder: &str) {
+    /// Removes the folders above `path` while they are empty. The gateway's busy top folders stay.
+    pub fn prune(&self, path: &str) {
+        let mut folder = if can_hold(path) { split(path).0 } else { "" };
         while !folder.is_empty() {
             let (parent, name) = split(folder);
             let is_busy = RESERVED_PREFIX.strip_suffix('/') == Some(parent);
@@ -221,21 +222,21 @@ impl Tree {
 }
 
 /// False if the caller must find the folder again and repeat.
-fn give_name(draft: &Draft, folder: &File, name: &str, mode: &Mode) -> Outcome<bool> {
+fn give_name(draft: &mut Draft, folder: &File, name: &str, mode: &Mode) -> Outcome<bool> {
     let (drafts, from) = (&*draft.folder, draft.name.as_str());
     let moved = if *mode == Mode::Create {
         match renameat_with(drafts, from, folder, name, RenameFlags::NOREPLACE) {
             // Network file systems have no such rename, but a link is exclusive everywhere.
             Err(Errno::INVAL | Errno::NOSYS | Errno::NOTSUP) => linkat(drafts, from, folder, name, AtFlags::empty()),
-            moved => moved,
+            moved => moved.inspect(|()| draft.name.clear()),
         }
     } else {
-        // The lock makes looking and renaming one step, also between processes. An error drops it with `folder`.
+        // The lock makes looking and renaming one step, also between processes.
         folder.lock()?;
-        mode.admit(file_in(folder, name)?.map(|(_, stat)| stat.etag).as_deref())?;
-        let moved = renameat(drafts, from, folder, name);
+        let admitted = file_in(folder, name).and_then(|there| mode.admit(there.map(|(_, stat)| stat.etag).as_deref()));
+        let moved = admitted.map(|()| renameat(drafts, from, folder, name));
         folder.unlock()?;
-        moved
+        moved?
     };
     match moved {
         Ok(()) => Ok(true),
