@@ -1,7 +1,7 @@
 //! The last step of every write: ask the rules again on current facts, then commit or lay over.
 
 use super::{Judged, Write};
-use crate::gate::datasets::{Vetted, guards_schema};
+use crate::gate::datasets::Vetted;
 use crate::gate::jobs::take_back;
 use crate::gate::upload::Closing;
 use crate::gate::{Caller, Gate};
@@ -39,10 +39,15 @@ enum Placed {
 }
 
 impl Gate {
-    pub(in crate::gate) async fn publish(&self, write: Write<'_>, object: Object, supply: Supply<'_>) -> Result<Entry> {
-        let site = self.site(write.caller, write.bucket).await?;
-        let address = site.address(write.key);
-        let vetted = match write.caller.transaction.is_none() && guards_schema(&site.policy.rules, &address) {
+    /// `address` and `guarded` are as the write was first judged.
+    pub(in crate::gate) async fn publish(
+        &self,
+        write: Write<'_>,
+        (address, guarded): (Address, bool),
+        object: Object,
+        supply: Supply<'_>,
+    ) -> Result<Entry> {
+        let vetted = match write.caller.transaction.is_none() && guarded {
             true => self.vet_file(write.key, &object, supply.pieces()).await?,
             false => Vetted::default(),
         };
@@ -50,7 +55,12 @@ impl Gate {
         let mut tx = self.store.begin_at(&address, staged).await?;
         let placed = self.place(&mut tx, write, &address, &object, supply, &vetted).await;
         let (refusal, existing) = match tx.conclude(placed).await? {
-            Placed::Done(entry) => return Ok(entry),
+            Placed::Done(entry) => {
+                if let Some(staged) = staged.filter(|_| entry.version > Version(0)) {
+                    self.store.hold_for_statistics(entry.version, staged);
+                }
+                return Ok(entry);
+            }
             Placed::IfRepeat(refusal, existing) => (refusal, existing),
         };
         let sizes = match supply {

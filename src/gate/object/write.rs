@@ -44,7 +44,8 @@ impl Gate {
                 return self.repeat_or(refusal, &address, committed, &object, &[object.size]).await;
             }
         };
-        self.publish(write, staged.hashes.object(staged.content(), metadata, tags), Supply::Staged(&staged)).await
+        let object = staged.hashes.object(staged.content(), metadata, tags);
+        self.publish(write, (address, guarded), object, Supply::Staged(&staged)).await
     }
 
     #[expect(clippy::too_many_arguments, reason = "a PUT's arguments, with a source in place of a body")]
@@ -74,7 +75,7 @@ impl Gate {
             self.require_vacant(permit, &judged.address).await?;
         }
         let object = Object { metadata: description.metadata, tags: description.tags, ..source.clone() };
-        self.publish(write, object, Supply::Shared).await
+        self.publish(write, (judged.address, judged.guarded), object, Supply::Shared).await
     }
 
     /// Refuses a write that the settler could never bring to its key.

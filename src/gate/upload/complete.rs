@@ -69,9 +69,10 @@ impl Gate {
         if site.policy.rules.route(&caller.principal, site.on(key)) == crate::rules::Route::Lake {
             self.store.require_no_stranger(&request.address).await?;
         }
+        let at = (request.address.clone(), crate::gate::datasets::guards_schema(&site.policy.rules, &request.address));
         let closing =
             Closing { upload, request, uploaded, chosen: completion.parts.iter().map(|it| it.number).collect() };
-        self.publish(Write { caller, bucket, key, conditions }, object, Supply::Upload(&closing)).await
+        self.publish(Write { caller, bucket, key, conditions }, at, object, Supply::Upload(&closing)).await
     }
 }
 

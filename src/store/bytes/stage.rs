@@ -25,6 +25,8 @@ pub struct Staged {
     pub hashes: Hashes,
     /// None for an empty body that was not worth writing.
     place: Option<Place>,
+    /// The bytes themselves, if they came in one block.
+    pub(in crate::store) body: Option<Bytes>,
 }
 
 impl Hashes {
@@ -73,6 +75,12 @@ enum Body {
 enum Ready {
     Whole(Bytes),
     Sent(Box<dyn Writer>),
+}
+
+impl Ready {
+    fn bytes(&self) -> Option<Bytes> {
+        if let Self::Whole(bytes) = self { Some(bytes.clone()) } else { None }
+    }
 }
 
 impl Body {
@@ -127,12 +135,9 @@ impl Store {
                 Err(fault) => return Err(fault.into()),
             },
         };
-        let kept = match &ready {
-            Ready::Whole(bytes) => Some(bytes.clone()),
-            Ready::Sent(_) => None,
-        };
+        let body = ready.bytes();
         let (writing, shown) = self.show(writing, target, ready).await?;
-        let etag = match (shown, kept) {
+        let etag = match (shown, body.clone()) {
             (Ok(etag), _) => etag,
             (Err(Fault::Unholdable), Some(bytes)) => {
                 self.vacate_slot(address, &writing).await?;
@@ -148,7 +153,7 @@ impl Store {
             },
             (Err(fault), _) => return Err(fault.into()),
         };
-        Ok(Staged { writing, hashes, place: Some(Place::Own { address: address.clone(), etag: Some(etag) }) })
+        Ok(Staged { writing, hashes, place: Some(Place::Own { address: address.clone(), etag: Some(etag) }), body })
     }
 
     /// Refuses a key at which the backing store has a file that the catalog knows nothing of.
@@ -230,7 +235,7 @@ impl Store {
         if let Body::Whole(bytes, hashes) = &body
             && bytes.is_empty()
         {
-            return Ok(Staged { writing, hashes: hashes.clone(), place: None });
+            return Ok(Staged { writing, hashes: hashes.clone(), place: None, body: None });
         }
         let mut tx = self.begin().await?;
         writing.declare(&mut tx, Aim::Blob(name.clone()))?;
@@ -243,8 +248,9 @@ impl Store {
                 pour(*intake, writer).await?
             }
         };
+        let body = ready.bytes();
         let (writing, etag) = self.show(writing, target, ready).await?;
-        Ok(Staged { writing, hashes, place: Some(Place::Blob { name, etag: Some(etag?) }) })
+        Ok(Staged { writing, hashes, place: Some(Place::Blob { name, etag: Some(etag?) }), body })
     }
 
     /// The write keeps its intent until it has ended, even if the request is dropped. Otherwise it could land after

@@ -7,7 +7,8 @@ use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::{Mutex, Notify};
 
 use super::edit::Edit;
-use super::inspect::{Effort, QUICK_BYTES};
+use super::held::Held;
+use super::inspect::{Effort, QUICK_BYTES, Readings};
 use super::{CURSOR, DATASETS, FILES, File, PENDING, Packed, Pending, STALE};
 use crate::dataset::{Place, Reading};
 use crate::model::{Code, ObjectKey, Result, Time, Version};
@@ -35,16 +36,22 @@ const POLL: Duration = Duration::from_millis(10);
 pub struct Follower {
     /// Held from the first read of an edit to its write.
     pub(super) editing: Mutex<()>,
+    pub(super) held: Held,
     waiting: AtomicUsize,
     wanted: Notify,
 }
 
 impl Follower {
-    /// Lets `time` pass, or less if somebody is waiting for statistics.
+    /// Lets `time` pass, or none if somebody is waiting for statistics or the held bodies pile up.
     async fn rest(&self, time: Duration) {
         let wanted = self.wanted.notified();
-        let time = if self.waiting.load(Ordering::Relaxed) > 0 { POLL } else { time };
-        let _ = tokio::time::timeout(time, wanted).await;
+        if self.waiting.load(Ordering::Relaxed) == 0 && !self.held.is_filling() {
+            let _ = tokio::time::timeout(time, wanted).await;
+        }
+    }
+
+    pub(super) fn wake(&self) {
+        self.wanted.notify_waiters();
     }
 
     /// Has the follower work without rests until the guard is dropped.
@@ -56,7 +63,7 @@ impl Follower {
             }
         }
         self.waiting.fetch_add(1, Ordering::Relaxed);
-        self.wanted.notify_waiters();
+        self.wake();
         Waiting(&self.waiting)
     }
 }
@@ -108,7 +115,8 @@ impl Store {
             None => return Ok(false),
         };
         let policy = self.policy().await?;
-        let reads: Vec<_> = changes.iter().map(|recorded| self.file_after(recorded, &policy.rules)).collect();
+        let held = self.read_held(&changes, &policy.rules).await;
+        let reads: Vec<_> = changes.iter().map(|recorded| self.file_after(recorded, &policy.rules, &held)).collect();
         let files: Vec<_> = stream::iter(reads).buffered(READS_AT_ONCE).try_collect().await?;
 
         let mut edit = Edit::begin(self).await?;
@@ -127,11 +135,27 @@ impl Store {
         edit.write().await.map(|()| more)
     }
 
+    /// Reads the files among `changes` whose bodies are held, all in one trip to another thread.
+    async fn read_held(&self, changes: &[Recorded], rules: &Rules) -> Readings {
+        let Some(last) = changes.last() else { return Readings::new() };
+        let mut bodies = self.follower.held.take_through(last.position.version);
+        let file = |recorded: &Recorded| match &recorded.change {
+            Change::Put { bucket, key, object, .. }
+                if bucket.is_main() && rules.kind(Resource::main(key)) == Kind::Data =>
+            {
+                Some((object.content, key.clone(), bodies.remove(&recorded.position.version)?))
+            }
+            _ => None,
+        };
+        self.inspect_bodies(changes.iter().filter_map(file).collect()).await
+    }
+
     /// The key that a change concerns, and the table data that it leaves there.
     async fn file_after<'a>(
         &self,
         recorded: &'a Recorded,
         rules: &Rules,
+        held: &Readings,
     ) -> Result<Option<(&'a ObjectKey, Option<File>)>> {
         let (key, object, modified) = match &recorded.change {
             Change::Put { bucket, key, object, modified, .. } if bucket.is_main() => (key, Some(object), *modified),
@@ -144,7 +168,11 @@ impl Store {
         let Some(object) = object.filter(|_| rules.kind(Resource::main(key)) == Kind::Data) else {
             return Ok(Some((key, None)));
         };
-        let reading = match self.inspect(key, object.content, object.size, Effort::Quick).await {
+        let reading = match held.get(&object.content) {
+            Some(reading) => Ok(reading.clone()),
+            None => self.inspect(key, object.content, object.size, Effort::Quick).await,
+        };
+        let reading = match reading {
             Ok(reading) => reading,
             // Its bytes were collected, so a later change replaces it.
             Err(error) if error.code == Code::NoSuchKey => return Ok(Some((key, None))),

@@ -1,11 +1,12 @@
 //! Reads one file's schema and statistics from the backing store. Parsing runs off the async threads.
 
+use std::collections::HashMap;
 use std::io::{self, Read};
 use std::ops::Range;
 
 use bytes::{Buf as _, Bytes};
 use futures::{StreamExt, TryStreamExt};
-use tokio::sync::mpsc;
+use tokio::sync::{mpsc, oneshot};
 
 use super::{Packed, READINGS};
 use crate::dataset::read::{self, Text, parquet};
@@ -15,9 +16,12 @@ use crate::store::Store;
 use crate::store::backing::Piece;
 
 /// One read of this much from the end gets most footers, and all of a small file.
-const TAIL_BYTES: u64 = 128 << 10;
+pub(super) const TAIL_BYTES: u64 = 128 << 10;
 /// The text that is read in passing. A longer file waits its turn, so that it holds up no other.
 pub(super) const QUICK_BYTES: u64 = 16 << 20;
+
+/// By content.
+pub(super) type Readings = HashMap<Id, Packed<Reading>>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Effort {
@@ -36,17 +40,26 @@ impl Store {
         }
         let file = Stored { store: self, address: Address::main(key.clone()), content, size, pieces: None };
         let reading = match file.profile(effort).await {
-            Ok(Some(Ok(profile))) => Reading::Table(profile),
-            Ok(Some(Err(fault))) if effort == Effort::Full || !read::is_too_long(&fault) => {
-                Reading::Unreadable(fault.to_string())
-            }
-            Ok(_) => Reading::Pending,
+            Ok(profile) => profile.map_or(Reading::Pending, |profile| reading_of(profile, effort)),
             Err(error) if matches!(error.code, Code::ObjectAltered | Code::InvalidObjectState) => {
                 Reading::Unreadable(error.message)
             }
             Err(error) => return Err(error),
         };
         Packed::new(self.seal(), &reading)
+    }
+
+    /// As `inspect` with `Effort::Quick`, for whole files in memory. Whatever it leaves out is for `inspect`.
+    pub(super) async fn inspect_bodies(&self, files: Vec<(Id, ObjectKey, Bytes)>) -> Readings {
+        if files.is_empty() {
+            return Readings::new();
+        }
+        let seal = self.seal();
+        let inspect = move |(content, key, body): (Id, ObjectKey, Bytes)| {
+            let reading = reading_of(profile_whole(&key, &body, QUICK_BYTES), Effort::Quick);
+            Some((content, Packed::new(seal, &reading).ok()?))
+        };
+        tokio::task::spawn_blocking(move || files.into_iter().filter_map(inspect).collect()).await.unwrap_or_default()
     }
 
     /// A table if the file is Parquet with a sound footer. Bytes that are not content yet are given as `pieces`.
@@ -59,6 +72,21 @@ impl Store {
             pieces,
         };
         Ok(file.profile(Effort::Footer).await?.and_then(Result::ok).map_or(Reading::Pending, Reading::Table))
+    }
+}
+
+fn reading_of(profile: io::Result<Profile>, effort: Effort) -> Reading {
+    match profile {
+        Ok(profile) => Reading::Table(profile),
+        Err(fault) if effort == Effort::Full || !read::is_too_long(&fault) => Reading::Unreadable(fault.to_string()),
+        Err(_) => Reading::Pending,
+    }
+}
+
+fn profile_whole(key: &str, body: &[u8], limit: u64) -> io::Result<Profile> {
+    match parquet::footer_range(body, body.len() as u64)? {
+        Some(at) => parquet::profile(&body[at.start as usize..at.end as usize]),
+        None => Text::open(key, body, limit)?.profile(),
     }
 }
 
@@ -83,6 +111,10 @@ impl Stored<'_> {
             }
             Ok(None) => {
                 let limit = if effort == Effort::Quick { QUICK_BYTES } else { read::text_limit(self.size) };
+                if start == 0 {
+                    let key = self.address.key.clone();
+                    return Ok(Some(parse(move || profile_whole(&key, &tail, limit)).await));
+                }
                 return self.text(0..start, tail, limit).await.map(Some);
             }
             Err(fault) => return Ok(Some(Err(fault))),
@@ -109,13 +141,19 @@ impl Stored<'_> {
         })
     }
 
-    /// Streams the `head` of the file to the parser, and then its `tail`.
+    /// Streams the `head` of the file to the parser, and then its `tail`. The first bytes often show that it is not text,
+    /// so the rest is fetched only when the parser asks for it.
     async fn text(&self, head: Range<u64>, tail: Bytes, limit: u64) -> Result<io::Result<Profile>> {
-        let (sender, chunks) = mpsc::channel(2);
-        let (key, source) = (self.address.key.clone(), Received { chunks, chunk: Bytes::new() });
+        let first = head.end.min(TAIL_BYTES);
+        let ((sender, chunks), (ask, asked)) = (mpsc::channel(2), oneshot::channel());
+        let source = Received { chunks, chunk: self.bytes(0..first).await?, ask: Some(ask) };
+        let key = self.address.key.clone();
         let parsed = parse(move || Text::open(&key, source, limit)?.profile());
         let sent = async move {
-            let mut body = self.store.read(&self.address, self.content, head).await?;
+            if asked.await.is_err() {
+                return Ok(());
+            }
+            let mut body = self.store.read(&self.address, self.content, first..head.end).await?;
             while let Some(chunk) = body.try_next().await? {
                 if sender.send(chunk).await.is_err() {
                     break;
@@ -139,11 +177,13 @@ async fn parse(work: impl FnOnce() -> io::Result<Profile> + Send + 'static) -> i
 struct Received {
     chunks: mpsc::Receiver<Bytes>,
     chunk: Bytes,
+    ask: Option<oneshot::Sender<()>>,
 }
 
 impl Read for Received {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         while self.chunk.is_empty() {
+            let _ = self.ask.take().map(|ask| ask.send(()));
             let Some(next) = self.chunks.blocking_recv() else { return Ok(0) };
             self.chunk = next;
         }

@@ -7,6 +7,7 @@
 mod edit;
 mod facts;
 mod follow;
+mod held;
 mod inspect;
 mod packed;
 mod recount;
