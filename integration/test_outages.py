@@ -77,16 +77,17 @@ def test_a_full_disk(start_gateway, tmp_path, engine, holds):
     client, written = lake.root.client(retries={"total_max_attempts": 1}), []
 
     def is_refused():
-        # The catalog has some room inside its own file, and the gateway frees some as it goes.
+        # The catalog has some room inside its own files, and the gateway frees some as it goes.
         fill(filler)
-        path = f"{RAW}{len(written)}.bin"
         try:
-            client.put_object(Bucket="lake", Key=path, Body=path.encode(), Metadata={"padding": "x" * 2000})
+            for _ in range(20):
+                path = f"{RAW}{len(written)}.bin"
+                client.put_object(Bucket="lake", Key=path, Body=path.encode(), Metadata={"padding": "x" * 2000})
+                written.append(path)
         except ClientError as refused:
             if refused.response["ResponseMetadata"]["HTTPStatusCode"] != 503:
                 raise
             return "disk is full" in (lake.unready() or "")
-        written.append(path)
         return False
 
     lake.root.put(f"{RAW}before.bin", b"before")

@@ -14,7 +14,7 @@ use super::table::encode;
 use super::{HEAD, Head, Table};
 use crate::model::{Code, Error, Result, Time};
 use crate::store::Store;
-use crate::store::kv::{Batch, Pair, Source, Turn};
+use crate::store::kv::{Batch, Overlaid, Pair, Source, Turn};
 
 /// Written only to see whether writing works.
 const PROBE: Table<Time> = Table::new("probe");
@@ -181,21 +181,12 @@ impl Source for Tx {
 
     async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
         let group = self.open();
-        let (mut from, mut pairs) = (from.to_vec(), Vec::new());
-        while pairs.len() < limit && from.as_slice() < to {
-            let stored = group.turn.scan(&from, to, limit).await?;
-            let end = match stored.last() {
-                Some((last, _)) if stored.len() == limit => [&last[..], &[0]].concat(),
-                _ => to.to_vec(),
-            };
-            let mut merged: Batch = stored.into_iter().map(|(key, value)| (key, Some(value))).collect();
-            for writes in [&group.writes, &self.writes] {
-                merged.extend(writes.range(from.clone()..end.clone()).map(|(key, value)| (key.clone(), value.clone())));
-            }
-            pairs.extend(merged.into_iter().filter_map(|(key, value)| Some((key, value?))));
-            from = end;
+        let layers = [&group.writes, &self.writes];
+        let mut scan = Overlaid::new(&layers, from, to, limit);
+        while let Some((from, limit)) = scan.wants() {
+            let stored = group.turn.scan(from, to, limit).await?;
+            scan.take(stored);
         }
-        pairs.truncate(limit);
-        Ok(pairs)
+        Ok(scan.pairs)
     }
 }

@@ -28,10 +28,14 @@ pub trait Disk: Sized + Send + Sync + 'static {
 
     fn open(path: &Path) -> Result<Self, Cause>;
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Cause>;
-    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Cause>;
     /// `from` is below `to`.
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>, Cause>;
     fn commit(&self, batch: Batch) -> Result<(), Cause>;
+
+    /// The last call before a clean stop.
+    fn close(&self) -> Result<(), Cause> {
+        Ok(())
+    }
 }
 
 pub struct Embedded<D> {
@@ -143,15 +147,6 @@ impl<D: Disk> Source for Embedded<D> {
         self.disk().await?.get(key).map_err(failed)
     }
 
-    async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        let disk = self.disk().await?;
-        if keys.len() <= INLINE_ROWS {
-            return disk.get_many(keys).map_err(failed);
-        }
-        let keys = keys.to_vec();
-        spawn_blocking(move || disk.get_many(&keys)).await?.map_err(failed)
-    }
-
     async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
         if from >= to {
             return Ok(Vec::new());
@@ -176,12 +171,14 @@ impl<D: Disk> Kv for Embedded<D> {
     async fn close(&self) -> Result<()> {
         let _turn = self.shared.writing.lock().await;
         let shared = self.shared.clone();
-        Ok(spawn_blocking(move || {
+        spawn_blocking(move || {
             let mut lock = shared.lock.lock();
+            let closed = shared.disk.read().as_ref().map_or(Ok(()), |disk| disk.close().map_err(failed));
             shared.release();
             *lock = None;
+            closed
         })
-        .await?)
+        .await?
     }
 }
 

@@ -30,11 +30,6 @@ impl Source for MemoryKv {
         Ok(self.rows.read().get(key).cloned())
     }
 
-    async fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>> {
-        let rows = self.rows.read();
-        Ok(keys.iter().map(|key| rows.get(key).cloned()).collect())
-    }
-
     async fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>> {
         let rows = self.rows.read();
         let found = rows.range(from.to_vec()..).take_while(|(key, _)| key.as_slice() < to).take(limit);

@@ -4,11 +4,14 @@
 //! keeps its own versions.
 
 mod embedded;
+mod journal;
+mod journaled;
 #[cfg(test)]
 mod memory;
 mod postgres;
 mod postgres_url;
 mod redb;
+mod scan;
 mod sled;
 #[cfg(test)]
 mod tests;
@@ -23,8 +26,10 @@ use async_trait::async_trait;
 
 use self::embedded::Embedded;
 pub(super) use self::embedded::is_disk_full;
+use self::journaled::Journaled;
 #[cfg(test)]
 pub use self::memory::MemoryKv;
+pub use self::scan::{Overlaid, successor};
 pub use self::transfer::move_catalog;
 use crate::model::{Code, Error, Result};
 
@@ -77,8 +82,8 @@ pub async fn open(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
 
 async fn open_any(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
     Ok(match engine {
-        Engine::Redb => Arc::new(Embedded::<redb::Redb>::open(data).await?),
-        Engine::Sled => Arc::new(Embedded::<sled::Sled>::open(data).await?),
+        Engine::Redb => Arc::new(Embedded::<Journaled<redb::Redb>>::open(data).await?),
+        Engine::Sled => Arc::new(Embedded::<Journaled<sled::Sled>>::open(data).await?),
         Engine::Postgres(url) => Arc::new(postgres::Postgres::open(url).await?),
     })
 }

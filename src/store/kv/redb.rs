@@ -33,12 +33,7 @@ impl Disk for Redb {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Cause> {
         let rows = self.snapshot.read().clone();
-        get(&rows, key)
-    }
-
-    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Cause> {
-        let rows = self.snapshot.read().clone();
-        keys.iter().map(|key| get(&rows, key)).collect()
+        Ok(rows.get(key).map_err(cause)?.map(|value| value.value().to_vec()))
     }
 
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>, Cause> {
@@ -79,10 +74,6 @@ fn write(database: &Database, batch: &Batch) -> Result<(), redb::Error> {
 
 fn snapshot(database: &Database) -> Result<Arc<Snapshot>, Cause> {
     Ok(Arc::new(database.begin_read().map_err(cause)?.open_table(ROWS).map_err(cause)?))
-}
-
-fn get(rows: &Snapshot, key: &[u8]) -> Result<Option<Vec<u8>>, Cause> {
-    Ok(rows.get(key).map_err(cause)?.map(|value| value.value().to_vec()))
 }
 
 fn cause(error: impl Into<redb::Error>) -> Cause {

@@ -44,11 +44,6 @@ impl Disk for Sled {
         self.durable(&self.before.read(), key)
     }
 
-    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Cause> {
-        let before = self.before.read();
-        keys.iter().map(|key| self.durable(&before, key)).collect()
-    }
-
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>, Cause> {
         let before = self.before.read();
         let untouched = self.database.range(from..to).filter(|row| match row {

@@ -96,13 +96,9 @@ async fn reads_see_whole_batches(kv: &Arc<dyn Kv>) {
             write(&*writer, round(number)).await;
         }
     });
-    let keys: Vec<_> = (0..100).map(|n| vec![b'w', n]).collect();
     while !writing.is_finished() {
-        let scanned = kv.scan(b"w", b"x", 100).await.unwrap().into_iter().map(|(_, value)| value).collect();
-        let fetched = kv.get_many(&keys).await.unwrap().into_iter().flatten().collect();
-        for values in [scanned, fetched] as [Vec<Vec<u8>>; 2] {
-            assert_eq!(values, vec![values[0].clone(); 50]);
-        }
+        let values: Vec<_> = kv.scan(b"w", b"x", 100).await.unwrap().into_iter().map(|(_, value)| value).collect();
+        assert_eq!(values, vec![values[0].clone(); 50]);
         tokio::task::yield_now().await;
     }
     writing.await.unwrap();
@@ -157,10 +153,6 @@ impl Disk for Filling {
 
     fn get(&self, key: &[u8]) -> Result<Option<Vec<u8>>, Cause> {
         self.0.get(key)
-    }
-
-    fn get_many(&self, keys: &[Vec<u8>]) -> Result<Vec<Option<Vec<u8>>>, Cause> {
-        self.0.get_many(keys)
     }
 
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>, Cause> {
