@@ -218,3 +218,15 @@ fn it_survives_crashes_midway() {
     assert_sound(&office.lake);
     office.assert_nowhere("cus_42");
 }
+
+#[test]
+fn an_auditor_of_one_source_learns_no_key_of_another() {
+    let office = Office::open();
+    let (lake, other) = (&office.lake, raw("a").replace("stripe", "other"));
+    let narrow = "[[grants]]\nto = 'narrow'\nallow = 'audit'\non = 'raw/source=stripe/*'\n";
+    lake.apply_rules(&format!("{RULES}{OFFICERS}{narrow}")).ok();
+    lake.root.put(&other, "a").ok();
+    let request = office.request("raw/");
+    let show = |who| lake.cli_as(&lake.user(who), "erase show").arg(request["id"].as_str().unwrap()).json();
+    assert_eq!((&show("auditor")["keys"], &show("narrow")["keys"]), (&json!([other]), &json!([])));
+}

@@ -102,10 +102,13 @@ impl Gate {
     pub async fn erasure_detail(&self, caller: &Caller, id: Id) -> Result<ErasureDetail> {
         let info = self.erasure(caller, id).await?;
         let erasure = &info.erasure;
-        let may_approve = caller.require_erase(&self.store.policy().await?.rules, &erasure.plea).is_ok();
+        let (rules, plea) = (&self.store.policy().await?.rules, &erasure.plea);
+        // A grant on part of the prefix shows that the erasure exists, and names no file.
+        let may_see = caller.require_erase(rules, plea).is_ok()
+            || plea.column.is_none() && caller.require_audit(rules, &plea.prefix).is_ok();
         let condition = self.condition_of(&erasure.plea).await?;
         let is_pending = erasure.started.is_none() && erasure.cancelled.is_none();
-        if !is_pending || erasure.plea.column.is_some() && (condition.is_none() || !may_approve) {
+        if !is_pending || !may_see || plea.column.is_some() && condition.is_none() {
             return Ok(ErasureDetail { info, reach: Reach::default(), value: None });
         }
         let (_, reach) = self.reach_of(&erasure.plea, condition.as_ref(), erasure.requested.version).await?;
