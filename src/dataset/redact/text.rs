@@ -56,13 +56,21 @@ fn copy_records(
         let cells = || record.cells().map(String::from_utf8_lossy).enumerate();
         if record.role != Role::Filler && columns.is_none() {
             let name = |(index, cell): (usize, std::borrow::Cow<'_, str>)| match record.role {
-                Role::Header => same_name(cell.trim(), &condition.column).then_some(index),
+                Role::Header if !cell.trim().is_empty() => same_name(cell.trim(), &condition.column).then_some(index),
                 _ => same_name(&format!("column{index}"), &condition.column).then_some(index),
             };
             columns = Some(cells().filter_map(name).collect::<Vec<_>>());
         }
         let columns = columns.as_deref().unwrap_or_default();
         matches.has_column = !columns.is_empty();
+        let is_searched = |index: &usize| columns.is_empty() || columns.contains(index);
+        let is_opaque = |(index, cell): (usize, &[u8])| is_searched(&index) && str::from_utf8(cell).is_err();
+        // In an encoding that is not known, only ASCII is sure to be spelt as it was asked for.
+        if !condition.value.is_ascii() && record.cells().enumerate().any(is_opaque) {
+            return Err(damage(
+                "it is not UTF-8, so a value beyond ASCII cannot be looked for; erase by another column",
+            ));
+        }
         let mut holding = cells().filter(|(_, cell)| condition.is_spelt(cell)).map(|(index, _)| index).peekable();
         // A missing or unrecognised header must not pass for a file without the value.
         if columns.is_empty() && holding.peek().is_some() {
