@@ -399,3 +399,13 @@ fn an_empty_data_folder_is_rebuilt_to_the_same_lake() {
     fs::remove_file(lake.backing(&segment)).unwrap();
     lake.start_again().fails(&format!("chain is broken: {segment} is missing"));
 }
+
+#[test]
+fn a_prefix_that_would_match_nothing_is_refused_and_not_passed() {
+    let lake = audited();
+    for prefix in ["raw/*", "/raw/"] {
+        for command in [from_bucket(&lake, ""), lake.cli("audit verify"), lake.cli("adopt --off-layout")] {
+            command.arg(prefix).run().fails("write it like raw/");
+        }
+    }
+}

@@ -5,18 +5,32 @@ mod holds;
 mod report;
 mod verify;
 
+use std::sync::Arc;
+
 pub use holds::HoldInfo;
 pub use report::{Report, ReportQuery};
+use tokio::sync::watch;
 pub use verify::VerifySchedule;
 
 use super::Caller;
 use super::admin::check_prefix;
-use crate::model::{Action, Code, Result, limits};
+use crate::model::{Action, Clock, Code, Result, limits};
 use crate::rules::{Resource, Rules};
 pub use crate::store::audit::{
     Acknowledged, Bookmark, Checkpoint, Finding, FindingKind, RecordedVerdict, Verdict, Verify, VerifyProgress,
-    verify_bucket,
 };
+use crate::store::backing::Backing;
+
+/// Verifies a bucket with no gateway and no catalog.
+pub async fn verify_bucket(
+    backing: Arc<dyn Backing>,
+    clock: Arc<dyn Clock>,
+    request: &Verify,
+    progress: &watch::Sender<VerifyProgress>,
+) -> Result<Verdict> {
+    check_prefix(Resource::parse(&request.prefix).key)?;
+    crate::store::audit::verify_bucket(backing, clock, request, progress).await
+}
 
 impl Caller {
     /// Requires the right to audit everything under a prefix, which its admins have too.

@@ -122,6 +122,7 @@ impl Gate {
     /// The recorded files that today's rules would refuse for their keys.
     pub async fn off_layout(&self, caller: &Caller, prefix: &str, after: Option<&str>) -> Result<Page<OffLayout>> {
         let rules = &self.store.policy().await?.rules;
+        crate::gate::admin::check_prefix(prefix)?;
         caller.require_oversight(rules).or_else(|_| require_adopter(rules, caller, prefix))?;
         let mut cursor = View::names_at(BucketId::MAIN, self.store.head().await?.version).cursor(prefix, limits::PAGE);
         after.inspect(|after| cursor.resume_after(after));
