@@ -302,7 +302,8 @@ fn an_acknowledged_finding_stays_on_show_and_covers_no_later_change() {
     let acknowledge = |key: &str| lake.cli("audit acknowledge --reason ticket-7").arg(key);
     lake.cli_as(&lake.user("auditor"), "audit acknowledge --reason mine").arg(raw("a")).run().fails("admin");
     acknowledge(&raw("c")).run().fails("no finding");
-    acknowledge(&raw("a")).arg(raw("b")).run().ok();
+    let partly = acknowledge(&raw("a")).arg(raw("b")).arg(raw("c")).run().fails("no finding");
+    assert!(partly.stdout.contains(&raw("a")) && partly.stdout.contains(&raw("b")), "{partly:?}");
     assert_sound(&lake);
     assert!(!lake.root.list("raw/").contains(&raw("b")));
     lake.root.put(&raw("b"), "file b").refused(403, "ImmutableObject").saying("lost");

@@ -84,11 +84,19 @@ impl Audit {
             Self::Export(command) => command.run(cx).await,
             Self::Acknowledge { keys, reason } => {
                 let (client, mut all) = (cx.client()?, Vec::new());
-                for key in keys {
-                    let body = Acknowledge { key, reason: reason.clone() };
-                    all.extend(client.post::<Page<Acknowledged>>("/audit/acknowledgements", &body).await?.items);
+                let outcome = async {
+                    for key in keys {
+                        let body = Acknowledge { key, reason: reason.clone() };
+                        all.extend(client.post::<Page<Acknowledged>>("/audit/acknowledgements", &body).await?.items);
+                    }
+                    Ok(())
                 }
-                cx.out.list(all).await
+                .await;
+                // Those before a key that failed are on the record for good.
+                if outcome.is_ok() || !all.is_empty() {
+                    cx.out.list(all).await?;
+                }
+                outcome
             }
         }
     }
