@@ -130,3 +130,10 @@ fn a_direct_write_conflicts_with_a_transaction_and_shows_in_a_plan() {
     let plan = lake.cli("dataset plan raw/source=stripe/entity=charges --where n>0").json();
     assert_eq!(plan["keys"], json!([raw("a.csv"), raw("b.csv")]));
 }
+
+#[test]
+fn a_file_that_was_just_written_directly_can_be_tagged() {
+    let lake = Setup::new().rules(&migrating_rules()).start();
+    write_directly(&lake, &raw("direct"), "new");
+    lake.root.s3("DELETE", &raw("direct")).query("tagging", "").send().is(204);
+}

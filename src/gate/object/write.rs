@@ -85,6 +85,7 @@ impl Gate {
 
     /// Tags are not part of a file, so they may change even where it cannot. Each change is a commit.
     pub async fn set_tags(&self, caller: &Caller, bucket: &str, key: &ObjectKey, tags: Tags) -> Result<()> {
+        self.site_at(caller, bucket, &[key]).await?;
         let mut tx = self.store.begin().await?;
         let site = self.site_in(&tx, caller, bucket).await?;
         site.require_present()?;
