@@ -31,4 +31,4 @@ mod tagging;
 mod write;
 mod xml;
 
-pub use service::{Operation, Service};
+pub use service::{Operation, Service, parse_domain};

@@ -36,8 +36,8 @@ pub struct Service {
 
 impl Service {
     /// With a `domain`, a request to `BUCKET.DOMAIN` addresses that bucket.
-    pub fn new(gate: Gate, domain: Option<String>) -> Result<Self> {
-        Ok(Self { gate, domain: domain.as_deref().map(parse_domain).transpose()? })
+    pub fn new(gate: Gate, domain: Option<Arc<str>>) -> Self {
+        Self { gate, domain }
     }
 
     /// Whether the `Host` names a bucket, which makes the whole path a key.
@@ -93,7 +93,7 @@ impl Service {
     }
 }
 
-fn parse_domain(text: &str) -> Result<Arc<str>> {
+pub fn parse_domain(text: &str) -> Result<Arc<str>> {
     let is_port = |port: &str| port.parse::<u16>().is_ok();
     let name = text.split_once(':').filter(|(_, port)| is_port(port)).map_or(text, |(name, _)| name);
     let is_label = |label: &str| !label.is_empty() && label.chars().all(|c| c.is_ascii_alphanumeric() || c == '-');

@@ -57,6 +57,7 @@ impl Server {
     pub async fn start(options: &Options, data: &Path, clock: Arc<dyn Clock>) -> Result<Self> {
         let rules = options.rules.as_deref().map(read_rules).transpose()?.map(|rules| rules.text().to_owned());
         let engine: kv::Engine = options.catalog.parse().context("--catalog is not valid")?;
+        let domain = options.domain.as_deref().map(s3::parse_domain).transpose()?;
         let tls = options.tls_cert.as_deref().zip(options.tls_key.as_deref());
         let tls = tls.map(|(certificates, key)| tls::acceptor(certificates, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
@@ -64,6 +65,9 @@ impl Server {
         let dispatcher = Arc::new(Dispatcher::new(options)?);
         let listener = Listener::open(options, tls, dispatcher.clone()).await?;
         let data = DataFolder::claim(data)?;
+        let own_folder = data.path().join("bucket").to_string_lossy().into_owned();
+        let location = options.backing.as_deref().unwrap_or(&own_folder);
+        data.refuse_inside(location)?;
         let jobs = options.jobs(data.path())?;
         let secrets = Secrets::load_or_generate(data.path())?;
         if scheme == "http" && !listener.address.ip().is_loopback() {
@@ -74,9 +78,6 @@ impl Server {
             );
         }
 
-        let own_folder = data.path().join("bucket").to_string_lossy().into_owned();
-        let location = options.backing.as_deref().unwrap_or(&own_folder);
-        data.refuse_inside(location)?;
         let backing = backing::open(location, backing::Access::Write).await?;
         backing::check(&*backing).await?;
         let kv = kv::open(&engine, data.path()).await?;
@@ -95,7 +96,7 @@ impl Server {
             tracing::warn!(example, "the bucket has files that the gateway does not show yet; run `lakegate adopt`");
         }
         dispatcher.open(FrontEnds {
-            s3: s3::Service::new(gate.clone(), options.domain.clone())?,
+            s3: s3::Service::new(gate.clone(), domain),
             own: api::router(gate.clone())
                 .merge(console::router())
                 .merge(health::router(gate.clone()))

@@ -183,3 +183,10 @@ fn a_host_that_names_a_bucket_makes_every_path_a_key() {
     assert_eq!(lake.root.read("sandbox/a"), "a");
     hosted("GET", "/_lakegate/health").send().refused(404, "NoSuchKey");
 }
+
+#[test]
+fn a_data_folder_inside_the_backing_folder_is_refused_before_it_gets_a_secret() {
+    let lake = Lake::start();
+    lake.cli("serve --listen 127.0.0.1:0 --backing files --data files/state").run().fails("inside the backing folder");
+    assert!(!lake.path("files/state/secrets.env").exists());
+}

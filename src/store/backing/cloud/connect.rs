@@ -92,7 +92,9 @@ fn google(name: &str, variables: &Variables) -> Built {
 }
 
 fn azure(name: &str, variables: &Variables) -> Built {
-    let builder = MicrosoftAzureBuilder::from_env().with_client_options(options(PART_SILENCE)).with_retry(retries());
+    let builder = MicrosoftAzureBuilder::new().with_client_options(options(PART_SILENCE)).with_retry(retries());
+    let identity = variables.get("IDENTITY_ENDPOINT").filter(|endpoint| !endpoint.is_empty());
+    let builder = identity.into_iter().fold(builder, MicrosoftAzureBuilder::with_msi_endpoint);
     let builder = settings(variables, "AZURE_").fold(builder, |builder, (key, value)| builder.with_config(key, value));
     Ok((Arc::new(builder.with_http_connector(Tap).with_container_name(name).build()?), None))
 }
