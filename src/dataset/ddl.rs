@@ -70,7 +70,11 @@ impl Definition<'_> {
                 "csv\nOPTIONS (header '{}', sep {}, escape {}, multiLine 'true')",
                 dialect.header,
                 engine.text(&char::from(dialect.delimiter).to_string()),
-                engine.text(if dialect.backslash { "\\" } else { "\"" })
+                engine.text(if layouts.iter().any(|it| matches!(it.format, Format::Csv(it) if it.backslash)) {
+                    "\\"
+                } else {
+                    "\""
+                })
             ),
         };
         let mut sql = format!("CREATE TABLE IF NOT EXISTS {table} (\n{columns}\n)\nUSING {using}\n");

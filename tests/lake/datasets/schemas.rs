@@ -99,3 +99,14 @@ fn definitions_quote_what_people_wrote() {
     );
     assert!(ddl("duckdb").contains("{'it''s `odd`': 'BIGINT'}") && ddl("duckdb").contains("'Ann''s; table'"));
 }
+
+#[test]
+fn one_file_that_escapes_with_a_backslash_decides_it_for_the_table() {
+    let lake = Lake::start();
+    for (name, note) in [("a", "plain"), ("b", "plain"), ("c", r#""say \"hi\", then go""#)] {
+        lake.root.put(&format!("processed/notes/{name}.csv"), format!("id,note\n1,{note}\n2,x\n")).ok();
+    }
+    lake.settle();
+    let ddl = lake.cli("dataset ddl processed/notes --for spark").run().ok().stdout;
+    assert!(ddl.contains(r"escape '\\'"), "{ddl}");
+}
