@@ -146,7 +146,7 @@ mod tests {
             // The largest do not fit in a journal.
             let size = [1, 1, 1, 100, 5000, 50_000, 50_000, 300_000][dice.usize(..8)];
             let mut batch: Batch =
-                (0..12).map(|_| (vec![dice.u8(b'a'..b'z')], dice.bool().then(|| vec![round; size]))).collect();
+                (0..12).map(|_| (vec![dice.u8(b'a'..=b'y')], dice.bool().then(|| vec![round; size]))).collect();
             batch.extend(dice.bool().then(|| (MARKED_ROW.to_vec(), dice.bool().then(|| vec![1, round]))));
             model.extend(batch.clone());
             store.commit(batch).unwrap();
