@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::Context;
 use super::output::{Row, optional, time};
-use crate::gate::{AccessRecord, LogLine, LogQuery, Refusal};
+use crate::gate::{AccessRecord, LogLine, LogQuery, Refusal, Request};
 use crate::model::Time;
 use crate::model::units::show_size;
 
@@ -101,14 +101,8 @@ impl Row for Refusal {
     const NONE: &str = "No refusal matches.";
 
     fn cells(&self) -> Vec<String> {
-        vec![
-            time(self.time),
-            self.principal.to_string(),
-            self.action.clone(),
-            if self.waived { format!("{} (waived)", self.code) } else { self.code.clone() },
-            self.key.clone(),
-            self.message.replace('\n', " "),
-        ]
+        let Request { time: at, principal, action, key, .. } = self.request.clone();
+        vec![time(at), principal.to_string(), action, self.label(), key, self.message.replace('\n', " ")]
     }
 }
 
@@ -117,7 +111,7 @@ impl Row for AccessRecord {
     const NONE: &str = "No request in the access log matches.";
 
     fn cells(&self) -> Vec<String> {
-        let Self { access_key, address, action, outcome, key, .. } = self.clone();
-        vec![time(self.time), self.principal.to_string(), access_key, address, action, outcome, key]
+        let Request { time: at, principal, access_key, address, action, key, .. } = self.request.clone();
+        vec![time(at), principal.to_string(), access_key, address, action, self.outcome.clone(), key]
     }
 }

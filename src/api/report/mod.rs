@@ -173,8 +173,8 @@ fn refusals(report: &Report) -> Markup {
         @if !report.refusals.is_empty() {
             h3 { "The latest" }
             (table(&["Time", "Principal", "Address", "Operation", "Refusal", "Key"], report.refusals.iter().map(|it| html! {
-                td { (time(it.time)) } td { (it.principal) } td { (it.address) } td { (it.action) }
-                td { (it.code) @if it.waived { " (waived)" } } td { code { (it.key) } }
+                td { (time(it.request.time)) } td { (it.request.principal) } td { (it.request.address) }
+                td { (it.request.action) } td { (it.label()) } td { code { (it.request.key) } }
             })))
         }
     }

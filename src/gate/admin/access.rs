@@ -13,11 +13,9 @@ use futures::{StreamExt, TryStreamExt, future};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::log::has_any;
-use super::{LogQuery, Visit, bad_cursor};
+use super::{LogQuery, Request, bad_cursor};
 use crate::gate::{Caller, Gate, Pace, Page};
-use crate::model::{Action, Code, Error, Metadata, Principal, Result, Time, limits};
-use crate::rules::Resource;
+use crate::model::{Code, Error, Metadata, Principal, Result, Time};
 use crate::store::backing::{Fault, Mode, Target};
 
 const FOLDER: &str = "_lakegate/access/";
@@ -37,37 +35,15 @@ const GAP: &str = "RecordsLost";
 
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct AccessRecord {
-    #[schema(value_type = String)]
-    pub time: Time,
-    pub principal: Principal,
-    pub access_key: String,
-    pub address: String,
-    /// The operation, such as `GetObject`. The source of a copy counts as one.
-    pub action: String,
-    pub bucket: String,
-    /// The object's key, or a listing's prefix.
-    pub key: String,
+    #[serde(flatten)]
+    pub request: Request,
     /// `OK`, or the error's code.
     pub outcome: String,
 }
 
 impl AccessRecord {
-    pub(super) fn of(visit: &Visit, time: Time) -> Self {
-        let clipped = |text: &str| text[..text.floor_char_boundary(limits::KEY_BYTES)].to_owned();
-        Self {
-            time,
-            principal: visit.principal.clone(),
-            access_key: visit.access_key.to_owned(),
-            address: visit.address.to_string(),
-            action: visit.operation.to_owned(),
-            bucket: clipped(visit.bucket),
-            key: clipped(visit.key),
-            outcome: visit.error.map_or("OK", |error| error.code.name()).to_owned(),
-        }
-    }
-
     fn is_read(&self) -> bool {
-        ["GetObject", "HeadObject", "ListObject"].iter().any(|family| self.action.starts_with(family))
+        ["GetObject", "HeadObject", "ListObject"].iter().any(|family| self.request.action.starts_with(family))
     }
 }
 
@@ -97,7 +73,7 @@ impl AccessLog {
 }
 
 fn last_uses(records: &[AccessRecord]) -> BTreeMap<String, Time> {
-    let uses: BTreeMap<_, _> = records.iter().map(|record| (&record.access_key, record.time)).collect();
+    let uses: BTreeMap<_, _> = records.iter().map(|record| (&record.request.access_key, record.request.time)).collect();
     uses.into_iter().map(|(access_key, time)| (access_key.clone(), time)).collect()
 }
 
@@ -110,7 +86,7 @@ impl Gate {
     pub(in crate::gate) fn start_access_log(&self) {
         self.repeat("access log", Pace::Everywhere(Duration::from_millis(250)), |gate| async move {
             let is_due = |waiting: &Waiting| {
-                let is_old = |first: &AccessRecord| first.time + WRITE_EVERY <= gate.store.now();
+                let is_old = |first: &AccessRecord| first.request.time + WRITE_EVERY <= gate.store.now();
                 waiting.records.len() >= BATCH_RECORDS || waiting.records.first().is_some_and(is_old)
             };
             let is_due = is_due(&gate.access.waiting.lock());
@@ -128,11 +104,11 @@ impl Gate {
         while left > 0 {
             let batch: Vec<_> = {
                 let records = &self.access.waiting.lock().records;
-                let minute = |record: &AccessRecord| record.time.as_second().div_euclid(60);
+                let minute = |record: &AccessRecord| record.request.time.as_second().div_euclid(60);
                 let batch = records.iter().take(left.min(BATCH_RECORDS));
                 batch.take_while(|record| minute(record) == minute(&records[0])).cloned().collect()
             };
-            let (count, first) = (batch.len(), batch[0].time);
+            let (count, first) = (batch.len(), batch[0].request.time);
             self.note_key_uses(last_uses(&batch)).await?;
             // The id sorts by the first record's time, which keeps batches in order.
             let path = format!("{}-{}.jsonl.gz", minute_of(first), crate::model::Id::new(first));
@@ -155,7 +131,10 @@ impl Gate {
             tracing::warn!(outcome, "the access log fell too far behind");
             let (access_key, address, bucket, key) = Default::default();
             let (principal, action) = (Principal::gateway(), GAP.to_owned());
-            waiting.records.push(AccessRecord { time, principal, access_key, address, action, bucket, key, outcome });
+            waiting.records.push(AccessRecord {
+                request: Request { time, principal, access_key, address, action, bucket, key },
+                outcome,
+            });
         }
         waiting.records.len()
     }
@@ -186,17 +165,11 @@ impl Gate {
             None => self.write_access_log().await.map(|()| (query.from.map(minute_of), 0))?,
         };
         let rules = &self.store.policy().await?.rules;
-        let oversees = caller.require_oversight(rules).is_ok();
         let action = query.action.clone().filter(|action| !action.eq_ignore_ascii_case("all"));
         let filter = LogQuery { action, ..query.clone() };
+        let is_shown = self.request_filter(rules, caller, &filter);
         let is_wanted = |record: &AccessRecord| {
-            let on = Resource { bucket: self.further_bucket(&record.bucket), key: &record.key };
-            let may_see = oversees
-                || record.principal == caller.principal
-                || has_any(rules, &caller.principal, &[Action::Audit, Action::Admin], on);
-            let is_asked = query.action.is_some() || record.is_read();
-            record.action == GAP
-                || (may_see && is_asked && filter.matches(record.time, &record.principal, &record.action, Some(on)))
+            record.request.action == GAP || (query.action.is_some() || record.is_read()) && is_shown(&record.request)
         };
 
         let end = query.to.map(|to| format!("{}~", minute_of(to)));
@@ -259,6 +232,7 @@ fn damaged(cause: std::io::Error) -> Error {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::gate::Visit;
     use crate::gate::testing::{BUCKET, TestLake};
 
     fn read(lake: &TestLake, key: &str) {
@@ -271,7 +245,7 @@ mod tests {
         let mut keys = Vec::new();
         loop {
             let page = lake.gate.reads(&lake.root, &query).await.unwrap();
-            keys.extend(page.items.into_iter().map(|record| record.key));
+            keys.extend(page.items.into_iter().map(|record| record.request.key));
             query.after = page.next;
             if query.after.is_none() {
                 return keys;

@@ -115,7 +115,7 @@ impl Gate {
         let starts: Vec<Time> = (0..steps).rev().map(|back| last - step * back).collect();
 
         let refusals =
-            Tally::of(&starts, |query| async move { self.refusals(caller, &query).await }, |it| Some(it.time));
+            Tally::of(&starts, |query| async move { self.refusals(caller, &query).await }, |it| Some(it.request.time));
         let refusals = refusals.await?;
         let commits = if oversees {
             self.all_commits(&starts).await?

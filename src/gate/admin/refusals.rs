@@ -1,16 +1,14 @@
 //! The recent refusals of each known principal. Each has a ring of its own, so one noisy job cannot push out the
 //! record of another, and they are stored in batches, off the request's path.
 
-use std::net::IpAddr;
-
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::log::{BATCHES, has_any};
-use super::{AccessRecord, LogQuery, bad_cursor};
+use super::log::BATCHES;
+use super::{LogQuery, Request, bad_cursor};
 use crate::gate::{Caller, Gate, Page};
-use crate::model::{Action, Error, Principal, Result, Time, limits};
-use crate::rules::{Op, Permit, Resource};
+use crate::model::{Error, Result, limits};
+use crate::rules::{Op, Permit};
 use crate::store::catalog::{Row, Table};
 
 /// By serial number, counted up and, for reading the newest first, counted down.
@@ -25,33 +23,22 @@ const RINGS: Table<u64> = Table::new("refusal-ring");
 const WAITING: usize = 10_000;
 const MESSAGE_BYTES: usize = 4096;
 
-/// One request by a known principal, and how it ended.
-pub struct Visit<'a> {
-    pub access_key: &'a str,
-    pub principal: &'a Principal,
-    pub address: IpAddr,
-    pub operation: &'a str,
-    pub bucket: &'a str,
-    pub key: &'a str,
-    pub error: Option<&'a Error>,
-}
-
 #[derive(Clone, Debug, Serialize, Deserialize, utoipa::ToSchema)]
 pub struct Refusal {
-    #[schema(value_type = String)]
-    pub time: Time,
-    pub principal: Principal,
-    pub access_key: String,
-    pub address: String,
-    /// The operation that was refused.
-    pub action: String,
-    pub bucket: String,
-    pub key: String,
+    #[serde(flatten)]
+    pub request: Request,
     pub code: String,
     pub message: String,
     /// Whether the request went through all the same, because its prefix is migrating. Then it has no address.
     #[serde(default)]
     pub waived: bool,
+}
+
+impl Refusal {
+    /// The code, as people are shown it.
+    pub fn label(&self) -> String {
+        if self.waived { format!("{} (waived)", self.code) } else { self.code.clone() }
+    }
 }
 
 #[derive(Default)]
@@ -62,21 +49,10 @@ pub struct Pending {
 }
 
 impl Gate {
-    /// Tells the access log and, if the rules said no, the record of refusals.
-    pub fn observe(&self, visit: Visit<'_>) {
-        let record = AccessRecord::of(&visit, self.store.now());
-        let is_refusal =
-            |error: &&Error| error.code.is_refusal() || error.code == crate::model::Code::InvalidAccessKeyId;
-        if let Some(error) = visit.error.filter(is_refusal) {
-            self.note_refusal(record.clone(), error, false);
-        }
-        self.access.push(record);
-    }
-
     /// Shows the lake's owner what a permitted change would have met, were its prefix not migrating.
     pub(in crate::gate) fn note_waiver(&self, caller: &Caller, key: &str, op: Op, permit: &Permit) {
         let Some(error) = permit.tolerated() else { return };
-        let record = AccessRecord {
+        let request = Request {
             time: self.store.now(),
             principal: caller.principal.clone(),
             access_key: caller.access_key.clone(),
@@ -84,18 +60,16 @@ impl Gate {
             action: if op == Op::Delete { "DeleteObject" } else { "PutObject" }.to_owned(),
             bucket: self.bucket().to_owned(),
             key: key.to_owned(),
-            outcome: String::new(),
         };
-        self.note_refusal(record, error, true);
+        self.note_refusal(request, error, true);
     }
 
-    fn note_refusal(&self, record: AccessRecord, error: &Error, waived: bool) {
-        let AccessRecord { time, principal, access_key, address, action, bucket, key, .. } = record;
+    pub(super) fn note_refusal(&self, request: Request, error: &Error, waived: bool) {
         let (code, message) = (error.code.name().to_owned(), &error.message);
         let message = message[..message.floor_char_boundary(MESSAGE_BYTES)].to_owned();
         let mut waiting = self.refused.waiting.lock();
         if waiting.len() < WAITING {
-            waiting.push(Refusal { time, principal, access_key, address, action, bucket, key, code, message, waived });
+            waiting.push(Refusal { request, code, message, waived });
         }
     }
 
@@ -109,7 +83,8 @@ impl Gate {
         let mut serial = COUNTS.row().get(&tx).await?.unwrap_or(0);
         for refusal in batch {
             serial += 1;
-            let (who, counter) = (refusal.principal.as_str(), COUNTS.row().bytes(refusal.principal.as_str()));
+            let (who, counter) =
+                (refusal.request.principal.as_str(), COUNTS.row().bytes(refusal.request.principal.as_str()));
             let count = counter.get(&tx).await?.unwrap_or(0);
             counter.put(&mut tx, &(count + 1))?;
             let place = RINGS.row().name(who).number(count % limits::REFUSALS_PER_PRINCIPAL);
@@ -131,7 +106,7 @@ impl Gate {
         caller.require_own_key()?;
         self.store_refusals().await?;
         let (rules, mut items) = (&self.store.policy().await?.rules, Vec::new());
-        let oversees = caller.require_oversight(rules).is_ok();
+        let is_shown = self.request_filter(rules, caller, query);
         let mut after = query.after.as_deref().map(str::parse::<u64>).transpose().map_err(|_| bad_cursor())?;
         for _ in 0..BATCHES {
             let batch = self.refusals_after(after, query.newest_first.unwrap_or(false)).await?;
@@ -143,24 +118,12 @@ impl Gate {
                     return Ok(Page { items, next: after.map(|serial| serial.to_string()) });
                 }
                 after = Some(serial);
-                let on = Resource { bucket: self.further_bucket(&refusal.bucket), key: &refusal.key };
-                let may_see = oversees
-                    || refusal.principal == caller.principal
-                    || has_any(rules, &caller.principal, &[Action::Audit, Action::Admin], on);
-                if may_see && query.matches(refusal.time, &refusal.principal, &refusal.action, Some(on)) {
+                if is_shown(&refusal.request) {
                     items.push(refusal);
                 }
             }
         }
         Ok(Page { items, next: after.map(|serial| serial.to_string()) })
-    }
-
-    /// None if the name is the main bucket's, or that of a view of it.
-    pub(in crate::gate) fn further_bucket<'a>(&self, name: &'a str) -> Option<&'a str> {
-        let rest = name.strip_prefix(self.bucket());
-        let is_main = name.is_empty()
-            || rest.is_some_and(|rest| rest.is_empty() || rest.starts_with(crate::gate::site::SNAPSHOT_MARK));
-        (!is_main).then_some(name)
     }
 
     async fn refusals_after(&self, after: Option<u64>, backwards: bool) -> Result<Vec<(u64, Refusal)>> {

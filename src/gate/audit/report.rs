@@ -261,7 +261,7 @@ impl Gate {
         loop {
             let page = self.refusals(caller, &query).await?;
             for refusal in page.items {
-                *report.refused.entry((refusal.principal.clone(), refusal.code.clone())).or_default() += 1;
+                *report.refused.entry((refusal.request.principal.clone(), refusal.label())).or_default() += 1;
                 if report.refusals.len() < REFUSALS_LISTED {
                     report.refusals.push(refusal);
                 }

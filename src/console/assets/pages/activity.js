@@ -152,7 +152,7 @@ function refusals(query) {
     [
       ["When", (it) => when(it.time), "tight"],
       ["Who", (it) => stack(it.principal, it.address), "tight"],
-      ["Refusal", (it) => stack(badge(it.code, "bad"), it.action), "tight"],
+      ["Refusal", (it) => stack(it.waived ? badge(`${it.code} (waived)`, "warn") : badge(it.code, "bad"), it.action), "tight"],
       ["Key and reason", (it) => stack(path(it.key), it.message)],
     ],
     empty("No refusals to show", "Requests that the rules turn down are listed here with their reasons."),
