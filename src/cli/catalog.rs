@@ -5,6 +5,7 @@ use serde_json::json;
 
 use super::Context;
 use super::output::count;
+use crate::server::DataFolder;
 use crate::store::kv::{Engine, move_catalog};
 
 /// Work on the catalog of a gateway that is stopped
@@ -27,7 +28,9 @@ impl Catalog {
         let Self::Move { to } = self;
         // Parsed here, because a usage error would repeat the URL with its password.
         let to: Engine = to.parse()?;
-        let rows = move_catalog(&cx.connection.data, &to).await?;
+        let data = &cx.connection.data;
+        let _held = data.is_dir().then(|| DataFolder::claim(data)).transpose()?;
+        let rows = move_catalog(data, &to).await?;
         cx.out.one(&json!({ "rows": rows, "catalog": to.to_string() }), |_| {
             let rows = count(rows, "row");
             format!("Moved {rows} to {to}. Start each gateway with that --catalog, and the same backing and secrets.")

@@ -21,7 +21,7 @@ mod value;
 pub use ddl::{Definition, SqlEngine};
 pub use evolution::ColumnChange;
 pub use health::{Checkup, Health, PartitionSize, is_stale};
-pub use partition::{PartitionColumns, partition_date, partition_values};
+pub use partition::{HIVE_NULL, PartitionColumns, partition_date, partition_values};
 pub use place::{Place, check_name, is_external};
 pub use predicate::{Predicate, unknown_column};
 pub use profile::{Profile, Reading};

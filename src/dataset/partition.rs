@@ -11,7 +11,7 @@ use super::schema::{Field, Type, same_name};
 use super::tally::{Column, Extent};
 use super::value::{Moment, Number};
 
-pub(super) const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
+pub const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 fn decode(text: &str) -> Cow<'_, str> {
     percent_decode_str(text).decode_utf8().unwrap_or(Cow::Borrowed(text))

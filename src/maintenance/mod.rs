@@ -6,14 +6,13 @@ mod jobs;
 mod statistics;
 mod verify;
 
-pub use verify::schedule_verification;
-
 pub use self::jobs::Settings;
-use crate::gate::Gate;
+use crate::gate::{Gate, VerifySchedule};
 
 /// Starts every job. They stop when the gate closes.
-pub fn start(gate: &Gate, settings: Settings) {
+pub fn start(gate: &Gate, settings: Settings, schedule: VerifySchedule) {
     jobs::start(gate, settings);
     statistics::start(gate);
     erasure::start(gate);
+    verify::start(gate, schedule);
 }

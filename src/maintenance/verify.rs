@@ -12,7 +12,7 @@ const LOOK_EVERY: Duration = Duration::from_mins(1);
 /// A run that failed has replayed the ledger for nothing, so it is not tried again at once.
 const AFTER_FAULT: Duration = Duration::from_mins(5);
 
-pub fn schedule_verification(gate: &Gate, schedule: VerifySchedule) {
+pub fn start(gate: &Gate, schedule: VerifySchedule) {
     let Some(shortest) = schedule.every.into_iter().chain(schedule.deep_every).min() else { return };
     let first = Instant::now() + shortest.min(AFTER_START);
     gate.repeat("verify", Pace::Everywhere(LOOK_EVERY.min(shortest / 4)), move |gate| async move {

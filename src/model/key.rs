@@ -97,3 +97,8 @@ pub fn after_key(key: &str) -> Vec<u8> {
 pub fn after_prefix(prefix: &str) -> Vec<u8> {
     [prefix.as_bytes(), &[0xFF]].concat()
 }
+
+/// Whether some key starts with both prefixes.
+pub fn overlap(one: &str, other: &str) -> bool {
+    one.starts_with(other) || other.starts_with(one)
+}

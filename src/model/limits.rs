@@ -47,3 +47,12 @@ pub const COMPLETION_MEMORY: Duration = Duration::from_hours(24);
 pub const SHIPPING_LAG: Duration = Duration::from_secs(10);
 /// The refusals that `log --refused` keeps for each principal.
 pub const REFUSALS_PER_PRINCIPAL: u64 = 10_000;
+
+pub fn check_put_size(size: u64) -> super::Result<()> {
+    if size > PUT_BYTES {
+        let limit = super::units::show_size(PUT_BYTES);
+        return Err(super::Code::EntityTooLarge
+            .because(format!("one upload, copy or part may have up to {limit}; use more parts")));
+    }
+    Ok(())
+}

@@ -155,11 +155,12 @@ impl Choice {
     /// Sets aside the files whose names rule them out.
     fn without_unfit(&mut self, mut files: Vec<File>, in_place: bool) -> Vec<File> {
         files.retain(|file| {
-            let format = extension(&file.key).split('.').nth(1).unwrap_or_default().to_ascii_lowercase();
-            let why = match format.as_str() {
-                "csv" | "tsv" | "psv" => lines::CSV,
-                _ if in_place && is_bucketed(file.key.name()) => "Spark finds a bucket by this file's name",
-                _ => return true,
+            let why = if crate::dataset::read::is_named_csv(&file.key) {
+                lines::CSV
+            } else if in_place && is_bucketed(file.key.name()) {
+                "Spark finds a bucket by this file's name"
+            } else {
+                return true;
             };
             self.left.push((file.key.clone(), why.into()));
             false

@@ -4,10 +4,9 @@ use std::borrow::Cow;
 
 use jiff::civil::Date;
 
-use crate::dataset::{Place, partition_values, same_name};
+use crate::dataset::{HIVE_NULL, Place, partition_values, same_name};
 use crate::model::{Code, Result};
 
-const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 /// Under these keys `05` is the number five. Elsewhere it is a code, which must keep its zero.
 const CALENDAR: [&str; 4] = ["year", "month", "day", "hour"];
 

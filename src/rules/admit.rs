@@ -1,4 +1,4 @@
-//! Decides one write or delete. This is the only place where a `Permit` is made.
+//! Decides one write or delete.
 
 use super::access::denied;
 use super::kind::{Class, destination};

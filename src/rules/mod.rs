@@ -1,6 +1,7 @@
 //! The lake's rules: zones, layouts, kinds of key and grants.
 //!
-//! Everything here takes values and returns decisions, with no I/O and no clock. Only `Rules::admit` makes a `Permit`.
+//! Everything here takes values and returns decisions, with no I/O and no clock. Only its `admit` methods make a
+//! `Permit`.
 
 mod access;
 mod admit;
@@ -36,7 +37,7 @@ pub use schedule::Schedule;
 pub use scope::{Next, Scope};
 pub use zone::Zone;
 
-use crate::model::{Principal, RESERVED_PREFIX, Result};
+use crate::model::{Principal, RESERVED_PREFIX, Result, overlap};
 use grants::{Grant, Holdings};
 use zone::Zones;
 
@@ -120,7 +121,7 @@ impl Rules {
     /// Prefixes, none inside another, that hold every migrating key that starts with `prefix`.
     pub fn migrating_under(&self, prefix: &str) -> Vec<String> {
         let migrating = self.zones.iter().flat_map(|zone| &zone.migrating).map(String::as_str);
-        let shared = migrating.filter(|listed| listed.starts_with(prefix) || prefix.starts_with(listed));
+        let shared = migrating.filter(|listed| overlap(listed, prefix));
         change::outermost(shared.map(|listed| listed.max(prefix).to_owned()).collect())
     }
 

@@ -177,9 +177,11 @@ mod tests {
     #[tokio::test]
     async fn the_published_example_with_a_signed_trailer_is_accepted() {
         let signer = Signer::new(
-            "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
-            "20130524T000000Z",
-            "20130524/us-east-1/s3/aws4_request",
+            SigningKey::new(
+                "wJalrXUtnFEMI/K7MDENG/bPxRfiCYEXAMPLEKEY",
+                "20130524T000000Z",
+                "20130524/us-east-1/s3/aws4_request",
+            ),
             "106e2a8a18243abcf37539882f36619c00e2dfc72633413f02d3b74544bfeb8e",
         );
         let (first, second) = ("a".repeat(0x10000), "a".repeat(0x400));

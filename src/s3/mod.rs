@@ -31,4 +31,5 @@ mod tagging;
 mod write;
 mod xml;
 
+pub use error::response as error_response;
 pub use service::{Operation, Service, parse_domain};

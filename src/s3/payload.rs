@@ -59,10 +59,7 @@ impl Unread<'_> {
         let size: u64 = self.head.header_number(name)?.ok_or_else(|| {
             s3_error!(MissingContentLength, "send {name}; for a stream of unknown length, use a multipart upload")
         })?;
-        let limit = model::limits::PUT_BYTES;
-        if size > limit {
-            return Err(s3_error!(EntityTooLarge, "one request takes up to {limit} bytes; upload in smaller parts"));
-        }
+        model::limits::check_put_size(size)?;
         let payload = self.open(size, checksum::in_header(self.head)?)?;
         if payload.algorithm.is_none() && self.head.header("x-amz-sdk-checksum-algorithm").is_some() {
             return Err(s3_error!(

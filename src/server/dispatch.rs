@@ -5,8 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use axum::response::IntoResponse as _;
-use http::header::{CONNECTION, CONTENT_LENGTH, CONTENT_TYPE, RETRY_AFTER, SERVER};
+use http::header::{CONNECTION, CONTENT_LENGTH, RETRY_AFTER, SERVER};
 use http::{HeaderValue, Method, Request, Response, StatusCode};
 use http_body::Body as _;
 use hyper::body::Incoming;
@@ -19,7 +18,7 @@ use super::admission::{Admission, Download, Place};
 use super::metrics::{self, Metrics};
 use super::patience::Upload;
 use super::{Options, health};
-use crate::model::{Code, Error, Result};
+use crate::model::{Code, Error, Result, random};
 use crate::{api, s3};
 
 const REQUEST_ID: &str = "x-amz-request-id";
@@ -49,15 +48,15 @@ pub struct Dispatcher {
 }
 
 impl Dispatcher {
-    pub fn new(options: &Options) -> anyhow::Result<Self> {
-        Ok(Self {
+    pub fn new(options: &Options) -> Self {
+        Self {
             front_ends: SetOnce::new(),
             metrics: Arc::new(Metrics::new()),
             admission: Admission::new(options.max_transfers),
             client_timeout: options.client_timeout,
             // A random start keeps ids apart across restarts and gateways.
-            next_id: getrandom::u64().map_err(anyhow::Error::msg)?.into(),
-        })
+            next_id: u64::from_be_bytes(random()).into(),
+        }
     }
 
     pub fn open(&self, front_ends: FrontEnds) {
@@ -166,15 +165,7 @@ fn own_reply(reply: impl axum::response::IntoResponse) -> Response<Body> {
 /// The server's own refusal, in the form of the front end that was addressed. Its body may be unread, so the
 /// connection ends.
 fn turn_away(error: Error, is_own: bool, id: &str) -> Response<Body> {
-    let (code, message) = (error.code.name(), quick_xml::escape::escape(error.message.as_str()).into_owned());
-    let mut response = own_reply(error.into_response());
-    if !is_own {
-        *response.body_mut() = Body::from(format!(
-            "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\
-             <Error><Code>{code}</Code><Message>{message}</Message><RequestId>{id}</RequestId></Error>"
-        ));
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/xml"));
-    }
+    let mut response = if is_own { own_reply(error) } else { s3::error_response(&error.into(), id) };
     if response.status() == StatusCode::SERVICE_UNAVAILABLE {
         response.headers_mut().insert(RETRY_AFTER, HeaderValue::from_static("1"));
     }

@@ -22,12 +22,12 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 
+pub use data::DataFolder;
 pub use options::{DEFAULT_LISTEN, Options, read_rules};
 pub use secrets::{ROOT_SECRET_KEY, RootKey, SECRET_VARIABLES};
 pub use signals::Signals;
 
 use self::connection::Listener;
-use self::data::DataFolder;
 use self::dispatch::{Dispatcher, FrontEnds};
 use self::secrets::Secrets;
 use crate::gate::{Gate, Settings};
@@ -62,7 +62,7 @@ impl Server {
         let tls = tls.map(|(certificates, key)| tls::acceptor(certificates, key)).transpose()?;
         let scheme = if tls.is_some() { "https" } else { "http" };
 
-        let dispatcher = Arc::new(Dispatcher::new(options)?);
+        let dispatcher = Arc::new(Dispatcher::new(options));
         let listener = Listener::open(options, tls, dispatcher.clone()).await?;
         let data = DataFolder::claim(data)?;
         let own_folder = data.path().join("bucket").to_string_lossy().into_owned();
@@ -103,8 +103,7 @@ impl Server {
                 .merge(dispatcher.metrics.clone().router(gate.clone())),
         });
         gate.start();
-        maintenance::start(&gate, jobs);
-        maintenance::schedule_verification(&gate, options.verify_schedule());
+        maintenance::start(&gate, jobs, options.verify_schedule());
 
         let endpoint = format!("{scheme}://{}", reachable(listener.address));
         tracing::info!(%endpoint, bucket = gate.bucket(), backing = backing.describe(), catalog = %engine, "serving");

@@ -80,9 +80,7 @@ fn variable(name: &str) -> Option<String> {
 }
 
 fn random_hex<const BYTES: usize>() -> String {
-    let mut bytes = [0; BYTES];
-    getrandom::fill(&mut bytes).expect("the operating system supplies random bytes");
-    hex::encode(bytes)
+    hex::encode(crate::model::random::<BYTES>())
 }
 
 fn read(file: &Path) -> Result<BTreeMap<String, String>> {

@@ -169,20 +169,20 @@ impl Tx {
             Change::TagCreate { name, at } => {
                 TAGS.row().bytes(&name).put(self, &Tag { name, version: at, principal, created: time })
             }
-            Change::TagDelete { name } => TAGS.row().bytes(name).remove(self),
+            Change::TagDelete { name } => TAGS.row().bytes(name).set(self, None),
             Change::BucketCreate { name, region } => {
                 let bucket =
                     Bucket { id: BucketId(version.0), name: Some(name), created: time, tags: Tags::new(), region };
                 BUCKETS.row().number(version.0).put(self, &bucket)
             }
-            Change::BucketDelete { bucket } => BUCKETS.row().number(bucket.0).remove(self),
+            Change::BucketDelete { bucket } => BUCKETS.row().number(bucket.0).set(self, None),
             Change::BucketTags { bucket, tags } => {
                 BUCKETS.row().number(bucket.0).update(self, |bucket| bucket.tags = tags).await
             }
             Change::HoldAdd { id, prefix, reason } => {
                 HOLDS.of(id).put(self, &Hold { id, prefix, reason, principal, created: time })
             }
-            Change::HoldRelease { id } => HOLDS.of(id).remove(self),
+            Change::HoldRelease { id } => HOLDS.of(id).set(self, None),
             Change::DatasetSet { dataset, facts } => self.set_facts(&dataset, facts),
             Change::Lineage(edge) => self.set_edge(&edge),
             Change::Checkpoint { .. } => Ok(()),

@@ -77,6 +77,7 @@ fn a_start_that_cannot_work_says_why() {
 fn a_second_server_on_one_data_folder_is_refused_and_harms_nothing() {
     let lake = Lake::start();
     lake.start_again().fails("is locked").fails(&lake.pid().to_string());
+    lake.cli("catalog move --to postgres://127.0.0.1:1/lake").run().fails("is locked");
     lake.root.put("sandbox/a", "a").ok();
 }
 

@@ -102,6 +102,10 @@ pub fn extension(key: &str) -> &str {
     &name[if compressed { dot(&name[..last]).unwrap_or(last) } else { last }..]
 }
 
+pub fn is_named_csv(key: &str) -> bool {
+    is_named(key, &["csv", "tsv", "psv"])
+}
+
 fn is_named(key: &str, formats: &[&str]) -> bool {
     let format = extension(key).split('.').nth(1).unwrap_or_default();
     formats.iter().any(|name| format.eq_ignore_ascii_case(name))
@@ -172,7 +176,7 @@ fn detect(key: &str, sample: &[u8], whole: bool) -> io::Result<Format> {
     let text = sample.trim_ascii_start();
     let opens_object =
         text.strip_prefix(b"{").is_some_and(|rest| matches!(rest.trim_ascii_start().first(), Some(b'"' | b'}')));
-    let named_csv = is_named(key, &["csv", "tsv", "psv"]);
+    let named_csv = is_named_csv(key);
     // A stray NUL in a cell does not make a CSV file binary.
     let control = sample.iter().filter(|byte| **byte < b'\t').count();
     if opens_object {

@@ -116,11 +116,10 @@ impl Gate {
         if key.map_or(access_key == root_key, |key| key.revoked.is_none()) {
             commit.record(Change::KeyRevoke { access_key: access_key.to_owned() });
         }
-        let version = tx.commit(commit).await?;
+        tx.commit(commit).await?;
         let unknown = || Code::NotFound.because(format!("no key {access_key:?} was issued; see `lakegate key list`"));
         let info = KeyInfo::of(&tx, row.get(&tx).await?.ok_or_else(unknown)?).await?;
-        tx.finish().await?;
-        self.store.ship_through(version).await.map(|()| info)
+        tx.finish_shipped().await.map(|()| info)
     }
 
     /// Transactions' keys are not issued keys, and are passed over.
@@ -143,9 +142,9 @@ impl Gate {
         }
         let mut commit = Commit::by(Principal::root());
         commit.record(Change::MasterKey { master });
-        let version = tx.commit(commit).await?;
-        tx.finish().await?;
+        tx.commit(commit).await?;
+        tx.finish_shipped().await?;
         tracing::info!("the master key was rotated; `lakegate key list` shows the keys to replace");
-        self.store.ship_through(version).await
+        Ok(())
     }
 }

@@ -225,14 +225,10 @@ impl Gate {
             let position = numbers.map(|(version, index)| Position { version: Version(version), index });
             return position.filter(|position| position.version <= head.next()).ok_or_else(bad_cursor);
         }
-        let last_skipped = match if backwards {
-            query.to
-        } else {
-            query.from.and_then(|from| from.checked_sub(jiff::SignedDuration::from_nanos(1)).ok())
-        } {
-            Some(time) => ledger::version_at(self.store.rows(), time, head).await?.unwrap_or_default(),
-            None if backwards => head,
-            None => Version(0),
+        let last_skipped = match query.to {
+            _ if !backwards => ledger::version_before(self.store.rows(), query.from, head).await?,
+            Some(to) => ledger::version_at(self.store.rows(), to, head).await?.unwrap_or_default(),
+            None => head,
         };
         Ok(Position::start_of(last_skipped.next()))
     }

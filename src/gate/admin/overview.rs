@@ -136,8 +136,7 @@ impl Gate {
         let mut end = self.store.head().await?.version;
         let mut counts = vec![0; starts.len()];
         for (count, start) in counts.iter_mut().zip(starts).rev() {
-            let before = *start - Duration::from_nanos(1);
-            let begin = ledger::version_at(self.store.rows(), before, end).await?.unwrap_or_default();
+            let begin = ledger::version_before(self.store.rows(), Some(*start), end).await?;
             (*count, end) = (end.0 - begin.0, begin);
         }
         Ok(Tally { counts, complete: true })

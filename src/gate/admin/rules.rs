@@ -99,7 +99,7 @@ impl Gate {
         let mut explanation = policy.rules.explain(who, action, on);
         if explanation.allowed
             && matches!(action, Action::Write | Action::Delete)
-            && let Some(hold) = policy.holds.iter().find(|hold| on.bucket.is_none() && key.starts_with(&hold.prefix))
+            && let Some(hold) = policy.hold_at(&key).filter(|_| on.bucket.is_none())
         {
             explanation.allowed = action == Action::Write;
             explanation.reason +=

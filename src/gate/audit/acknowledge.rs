@@ -38,7 +38,7 @@ impl Gate {
             }
         }
         let (version, time) = (tx.commit(commit).await?, tx.head().time);
-        self.finish_shipped(tx).await?;
+        tx.finish_shipped().await?;
         let (reason, principal) = (reason.to_owned(), &caller.principal);
         let explained =
             |finding| Acknowledged { finding, reason: reason.clone(), principal: principal.clone(), time, version };

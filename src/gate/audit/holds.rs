@@ -4,10 +4,9 @@ use serde::{Deserialize, Serialize};
 
 use super::{check_prefix, check_reason};
 use crate::gate::{Caller, Gate};
-use crate::model::{Action, Code, Id, Principal, Result, Time};
+use crate::model::{Action, Code, Id, Principal, Result, Time, overlap};
 use crate::rules::Resource;
-use crate::store::Tx;
-use crate::store::catalog::{HOLDS, Hold};
+use crate::store::catalog::{HOLDS, Hold, LIVE};
 use crate::store::ledger::Change;
 
 /// Every write is compared with each hold in force.
@@ -37,9 +36,8 @@ impl Gate {
         let policy = tx.policy().await?;
         policy.rules.require_under(&caller.principal, Action::Admin, Resource::main(prefix))?;
         check_reason(reason)?;
-        let in_a_zone =
-            policy.rules.zones().iter().any(|it| it.prefix.starts_with(prefix) || prefix.starts_with(&it.prefix));
-        if !in_a_zone && crate::store::catalog::LIVE.row().number(0).bytes(prefix).first(&tx, 1).await?.is_empty() {
+        let in_a_zone = policy.rules.zones().iter().any(|it| overlap(&it.prefix, prefix));
+        if !in_a_zone && LIVE.in_main().bytes(prefix).first(&tx, 1).await?.is_empty() {
             return Err(Code::InvalidArgument.because(format!(
                 "{prefix:?} is outside every zone and has no file, so it would hold nothing; check it"
             )));
@@ -51,7 +49,7 @@ impl Gate {
         let (id, prefix, reason) = (self.store.new_id(), prefix.to_owned(), reason.to_owned());
         caller.record(&mut tx, Change::HoldAdd { id, prefix: prefix.clone(), reason: reason.clone() }).await?;
         let hold = HoldInfo { id, prefix, reason, principal: caller.principal.clone(), created: tx.head().time };
-        self.finish_shipped(tx).await.map(|()| hold)
+        tx.finish_shipped().await.map(|()| hold)
     }
 
     /// The holds in force on what the caller audits, administers or may erase, oldest first.
@@ -76,13 +74,6 @@ impl Gate {
         let hold =
             hold.ok_or_else(|| Code::NotFound.because(format!("no hold {id} is in force; see `lakegate hold list`")))?;
         caller.record(&mut tx, Change::HoldRelease { id }).await?;
-        self.finish_shipped(tx).await.map(|()| hold.into())
-    }
-
-    /// Returns only once the ledger in the bucket has the commit, so that no rebuilt catalog can lack it.
-    pub(in crate::gate) async fn finish_shipped(&self, tx: Tx) -> Result<()> {
-        let version = tx.head().version;
-        tx.finish().await?;
-        self.store.ship_through(version).await
+        tx.finish_shipped().await.map(|()| hold.into())
     }
 }

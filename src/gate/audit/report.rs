@@ -7,7 +7,7 @@ use tokio::sync::watch;
 
 use super::{HoldInfo, RecordedVerdict, Verdict, Verify};
 use crate::gate::{Caller, ErasureInfo, Gate, LogQuery, Refusal};
-use crate::model::{Action, Address, BucketId, Code, Hash, Id, Principal, Result, Time, Version, limits};
+use crate::model::{Action, Address, BucketId, Code, Hash, Id, Principal, Result, Time, Version, limits, overlap};
 use crate::rules::{AccessChange, Resource, Rules};
 use crate::store::audit::{ERASURES, VERDICTS};
 use crate::store::catalog::{LAKE, Policy, View, rules_at};
@@ -134,12 +134,8 @@ impl Gate {
         let request = Verify { prefix: query.prefix.clone(), deep: query.deep, ..Verify::default() };
         let verdict = self.verify(caller, &request, &watch::Sender::default()).await?;
         let (rows, policy, head) = (self.store.rows(), self.store.policy().await?, verdict.version);
-        let version_at = async |time| ledger::version_at(rows, time, head).await.map(Option::unwrap_or_default);
-        let before = match query.from.and_then(|from| from.checked_sub(jiff::SignedDuration::from_nanos(1)).ok()) {
-            Some(time) => version_at(time).await?,
-            None => Version(0),
-        };
-        let last = version_at(query.to.unwrap_or(Time::MAX)).await?;
+        let before = ledger::version_before(rows, query.from, head).await?;
+        let last = ledger::version_at(rows, query.to.unwrap_or(Time::MAX), head).await?.unwrap_or_default();
         let (from, to) = (query.from.unwrap_or(Time::MIN), query.to.unwrap_or(Time::MAX));
 
         let mut verdicts = VERDICTS.row().all(rows).await?;
@@ -201,7 +197,7 @@ impl Gate {
                 let (within, prefix) = (version > report.before, &report.query.prefix);
                 match recorded.change {
                     _ if version > report.last => break,
-                    Change::HoldAdd { id, prefix: on, reason } if on.starts_with(prefix) || prefix.starts_with(&on) => {
+                    Change::HoldAdd { id, prefix: on, reason } if overlap(&on, prefix) => {
                         let hold = HoldInfo { id, prefix: on, reason, principal: principal.clone(), created: time };
                         report.holds.push(HoldSpan { hold, released: None });
                     }

@@ -63,7 +63,7 @@ impl Gate {
             let mut tx = self.store.begin().await?;
             commit.record(Change::Verdict((&verdict).into()));
             tx.commit(commit).await?;
-            self.finish_shipped(tx).await?;
+            tx.finish_shipped().await?;
         }
         Ok(verdict)
     }
@@ -143,7 +143,7 @@ impl Gate {
         let lake = lake.ok_or_else(|| Code::InternalError.because("the catalog has lost the lake's record"))?;
         caller.record(&mut tx, Checkpoint::announce(&key)).await?;
         let head = *tx.head();
-        self.finish_shipped(tx).await?;
+        tx.finish_shipped().await?;
         Ok(Checkpoint::sign(&key, lake.id, &head, self.store.head().await?.segment))
     }
 }

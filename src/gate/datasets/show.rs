@@ -13,6 +13,7 @@ use crate::gate::{Caller, Gate, Page};
 use crate::model::units::show_duration;
 use crate::model::{Action, Ref, Result, Version, after_key, limits};
 use crate::store::datasets::{DATASETS, EVOLUTION, FACTS, PARTITIONS, UNREADABLE};
+use crate::store::kv::successor;
 
 /// A dataset's row can be large, and each is joined with others.
 const DATASETS_PER_PAGE: usize = 200;
@@ -185,7 +186,7 @@ impl Viewer<'_> {
         let mut items = Vec::new();
         while let Some(start) = from.take_if(|_| items.len() < limit) {
             let page = EVOLUTION.row().name(name).range(self.rows(), &start, None, limit).await?;
-            from = page.get(limit - 1).map(|last| [&last.rest[..], &[0]].concat());
+            from = page.get(limit - 1).map(|last| successor(&last.rest));
             items.extend(page.into_iter().map(|found| found.value).filter(|it| at.is_none_or(|at| it.version <= at)));
         }
         items.truncate(limit);

@@ -13,7 +13,7 @@ use crate::dataset::read::is_damage;
 use crate::dataset::{Condition, Matches};
 use crate::gate::Gate;
 use crate::model::{
-    Address, BucketId, Code, Entry, Error, Object, ObjectKey, Payload, Result, Version, after_key, after_prefix, limits,
+    Address, Code, Entry, Error, Object, ObjectKey, Payload, Result, Version, after_key, after_prefix, limits,
 };
 use crate::store::audit::Plea;
 use crate::store::catalog::{Fate, HISTORY, LIVE, history_of};
@@ -35,8 +35,8 @@ pub struct Edition {
 pub async fn keys_after(source: &dyn Source, plea: &Plea, after: Option<&str>, limit: usize) -> Result<Vec<ObjectKey>> {
     let from = after.map_or_else(|| plea.prefix.clone().into(), after_key);
     let to = if plea.exact { after_key(&plea.prefix) } else { after_prefix(&plea.prefix) };
-    let live = LIVE.row().number(BucketId::MAIN.0).range(source, &from, Some(&to), limit).await?;
-    let past = HISTORY.row().number(BucketId::MAIN.0).range(source, &from, Some(&to), limit).await?;
+    let live = LIVE.in_main().range(source, &from, Some(&to), limit).await?;
+    let past = HISTORY.in_main().range(source, &from, Some(&to), limit).await?;
     let live = live.iter().map(|found| found.key()).collect::<Result<Vec<_>>>()?;
     let past = past.iter().map(|found| found.key()).collect::<Result<Vec<_>>>()?;
     let last = live.get(limit - 1).into_iter().chain(past.get(limit - 1)).min().cloned();

@@ -21,7 +21,7 @@ use crate::rules::{Resource, Rules};
 use crate::store::audit::{ERASURES, ErasureStep, OPEN_ERASURES, Plea};
 pub use crate::store::audit::{Erasure, Leftover, Signer};
 use crate::store::catalog::{Hold, Policy, rules_at};
-use crate::store::kv::Source;
+use crate::store::kv::{Source, successor};
 use crate::store::ledger::{self, Change};
 
 /// An approval waits this long at most for its erasure, so that no proxy takes the request for dead.
@@ -146,7 +146,7 @@ impl Gate {
             // A repeat, after a reply was lost.
             _ => {}
         }
-        self.finish_shipped(tx).await?;
+        tx.finish_shipped().await?;
         let deadline = tokio::time::Instant::now() + WAIT_FOR;
         loop {
             let info = self.erasure(caller, id).await?;
@@ -166,7 +166,7 @@ impl Gate {
         if state != ErasureState::Cancelled {
             caller.record(&mut tx, Change::Erasure { id, step: ErasureStep::Cancel }).await?;
         }
-        self.finish_shipped(tx).await?;
+        tx.finish_shipped().await?;
         self.forget_value(&erasure.plea).await?;
         self.erasure(caller, id).await
     }
@@ -175,7 +175,7 @@ impl Gate {
     pub async fn erasures(&self, caller: &Caller, after: Option<Id>) -> Result<Page<ErasureInfo>> {
         caller.require_own_key()?;
         let policy = self.store.policy().await?;
-        let from = after.map(|id| [&id.0[..], &[0]].concat()).unwrap_or_default();
+        let from = after.map(|id| successor(&id.0)).unwrap_or_default();
         let page = ERASURES.row().range(self.store.rows(), &from, None, limits::PAGE).await?;
         let next = page.get(limits::PAGE - 1).map(|last| last.value.plea.id.to_string());
         let shown = page.into_iter().map(|found| found.value).filter(|it| caller.is_concerned(&policy.rules, &it.plea));

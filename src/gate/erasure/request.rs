@@ -144,7 +144,7 @@ impl Gate {
                 .because(format!("{OPEN_AT_ONCE} erasures are open, the limit; approve or cancel some first")));
         }
         let version = caller.record(&mut tx, Change::ErasureRequest(plea.clone())).await?;
-        self.finish_shipped(tx).await.map(|()| version)
+        tx.finish_shipped().await.map(|()| version)
     }
 
     async fn reach_of(&self, plea: &Plea, condition: Option<&Condition>, at: Version) -> Result<(u64, Reach)> {

@@ -55,7 +55,7 @@ impl Gate {
         if erasure.started.is_none() {
             let mut tx = self.begin_erasing(id).await?;
             tx.commit(entry(id, [Change::Erasure { id, step: ErasureStep::Start }])).await?;
-            self.finish_shipped(tx).await?;
+            tx.finish_shipped().await?;
         }
         let began = self.store.head().await?.version;
         let mut headway =
@@ -81,7 +81,7 @@ impl Gate {
         let mut tx = self.begin_erasing(id).await?;
         HEADWAY.of(id).delete(&mut tx);
         tx.commit(entry(id, [Change::Erasure { id, step: ErasureStep::End { left } }])).await?;
-        self.finish_shipped(tx).await
+        tx.finish_shipped().await
     }
 
     /// Begins a `Tx` in which the erasure may go on: no cancellation, hold or other leader has come between.

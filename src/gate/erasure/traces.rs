@@ -89,7 +89,7 @@ impl Gate {
         let mut tx = self.begin_erasing(plea.id).await?;
         tx.hasten_garbage().await?;
         let version = tx.head().version;
-        self.finish_shipped(tx).await?;
+        tx.finish_shipped().await?;
         while !(self.is_drained().await? && self.store.is_settled_through(version).await?) {
             tokio::time::sleep(LOOK_EVERY).await;
         }

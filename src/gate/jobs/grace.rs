@@ -14,12 +14,12 @@ pub async fn lingering(source: &dyn Source, address: &Address, now: Time) -> Res
     Ok(graced(source, address, now).await?.filter(|(past, _)| past.fate == Fate::Kept).map(|(past, _)| past.entry))
 }
 
-/// Undoes the compaction that emptied this key, if that came after `began`, and tells whether there was one.
-pub async fn take_back(tx: &mut Tx, address: &Address, began: Time) -> Result<bool> {
+/// Undoes the compaction that emptied this key, if that came after `began`.
+pub async fn take_back(tx: &mut Tx, address: &Address, began: Time) -> Result<()> {
     let now = tx.now();
     let graced = graced(tx, address, now).await?;
     let Some((past, grace)) = graced.filter(|(past, grace)| past.fate == Fate::Kept && began <= grace.since) else {
-        return Ok(false);
+        return Ok(());
     };
     let (policy, mut commit) = (tx.policy().await?, Commit::by(Principal::gateway()));
     commit.message = Some(format!("undo the compaction in {}, for a client that changes {}", past.until, address.key));
@@ -53,7 +53,7 @@ pub async fn take_back(tx: &mut Tx, address: &Address, began: Time) -> Result<bo
         }
     }
     if !holds_rows {
-        return Ok(false);
+        return Ok(());
     }
     if !is_whole {
         return Err(Code::InvalidObjectState.because(format!(
@@ -62,5 +62,5 @@ pub async fn take_back(tx: &mut Tx, address: &Address, began: Time) -> Result<bo
         )));
     }
     commit.record(Change::Grace { until: now + grace.until.duration_since(grace.since) });
-    tx.commit(commit).await.map(|_| true)
+    tx.commit(commit).await.map(drop)
 }

@@ -25,7 +25,7 @@ use crate::model::{Action, Code, Id, Result, limits};
 use crate::rules::{Resource, Rules};
 use crate::store::Tx;
 use crate::store::catalog::{Row, Table};
-use crate::store::kv::Source;
+use crate::store::kv::{Source, successor};
 
 /// By id counted down, so the newest is first.
 const JOBS: Table<Job> = Table::new("job");
@@ -84,7 +84,7 @@ async fn end(tx: &mut Tx, job: &mut Job, state: JobState) -> Result<()> {
     QUEUE.of(job.id).delete(tx);
     // Otherwise a schedule's idle runs would crowd out every job worth reading.
     let is_idle = state == JobState::Done && job.work.partitions_changed + job.progress.left_count == 0;
-    if job.scheduled && is_idle { row_of(job.id).remove(tx) } else { row_of(job.id).put(tx, job) }
+    row_of(job.id).set(tx, (!(job.scheduled && is_idle)).then_some(job))
 }
 
 impl Gate {
@@ -112,7 +112,7 @@ impl Gate {
         let from = hex::decode(after.unwrap_or_default()).map_err(|_| super::admin::bad_cursor())?;
         let (page, policy) =
             (JOBS.row().range(self.store.rows(), &from, None, limits::PAGE).await?, self.store.policy().await?);
-        let next = page.get(limits::PAGE - 1).map(|last| hex::encode([&last.rest[..], &[0]].concat()));
+        let next = page.get(limits::PAGE - 1).map(|last| hex::encode(successor(&last.rest)));
         let items = page.into_iter().map(|found| found.value).filter(|job| may_see(&policy.rules, caller, job));
         Ok(Page { items: items.collect(), next })
     }

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use crate::gate::transaction::{State, Transaction};
-use crate::model::{BucketId, Result, Time};
+use crate::model::{BucketId, Result, Time, overlap};
 use crate::store::catalog::{Hold, LIVE, Overlay};
 use crate::store::kv::Source;
 
@@ -20,10 +20,6 @@ const LOGS: [(&str, &str, &str); 7] = [
 /// Iceberg's manifests have random names, so a few may lie before the file that is sought.
 const LOG_FILES_SEEN: usize = 64;
 
-pub fn overlap(a: &str, b: &str) -> bool {
-    a.starts_with(b) || b.starts_with(a)
-}
-
 pub fn held(hold: &Hold) -> String {
     format!("hold {} on {:?} keeps it as it is until an admin runs `lakegate hold release`", hold.id, hold.prefix)
 }
@@ -33,7 +29,7 @@ pub async fn owner_of(source: &dyn Source, folder: &str) -> Result<Option<String
     for table in folder.match_indices('/').map(|(slash, _)| &folder[..=slash]).collect::<Vec<_>>() {
         for (format, start, end) in LOGS {
             let limit = if end.is_empty() { 1 } else { LOG_FILES_SEEN };
-            let found = LIVE.row().number(BucketId::MAIN.0).bytes(table).bytes(start).first(source, limit).await?;
+            let found = LIVE.in_main().bytes(table).bytes(start).first(source, limit).await?;
             if found.iter().any(|found| found.rest.ends_with(end.as_bytes())) {
                 return Ok(Some(format!(
                     "{table} belongs to {format}, whose log names its files; use that format's own maintenance"

@@ -7,7 +7,7 @@ use super::obstacle::{held, owner_of};
 use crate::dataset::{check_name, is_external, same_name, unknown_column};
 use crate::gate::Gate;
 use crate::model::units::{parse_duration, parse_size, show_size};
-use crate::model::{Action, BucketId, Code, Error, Principal, Result};
+use crate::model::{Action, Code, Error, Principal, Result, overlap};
 use crate::rewrite::{Aim, limits};
 use crate::rules::{Resource, Rules};
 use crate::store::catalog::LIVE;
@@ -87,13 +87,13 @@ impl Gate {
             None if order.partition_by.is_some() => {
                 return Err(invalid("other partitions would move the files that readers name; add --into PREFIX"));
             }
-            Some(_) if source.starts_with(&target) || target.starts_with(&source) => {
+            Some(_) if overlap(&source, &target) => {
                 return Err(invalid(format!("{target} overlaps {source}; choose a prefix beside it, or drop --into")));
             }
             _ => {}
         }
         policy.rules.require_rewritable(&target)?;
-        if LIVE.row().number(BucketId::MAIN.0).bytes(&source).first(rows, 1).await?.is_empty() {
+        if LIVE.in_main().bytes(&source).first(rows, 1).await?.is_empty() {
             return Err(super::plan::no_such_dataset(&order.dataset));
         }
         for folder in [&source, &target] {
@@ -101,7 +101,7 @@ impl Gate {
                 return Err(Code::InvalidRequest.because(why));
             }
         }
-        if let Some(hold) = policy.holds.iter().find(|hold| target.starts_with(&hold.prefix)) {
+        if let Some(hold) = policy.hold_at(&target) {
             return Err(Code::ImmutableObject.because(format!("{target} cannot be compacted: {}", held(hold))));
         }
         order.aim.target_size = self.target_size(request, &order).await?;

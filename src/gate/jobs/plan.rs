@@ -91,7 +91,7 @@ fn dated_until(rules: &Rules, folder: &str) -> Option<Time> {
 
 /// The versions over which each replaced or deleted file of the folder was current.
 pub(super) async fn lost_in(source: &dyn Source, rules: &Rules, folder: &str) -> Result<BTreeSet<(Version, Version)>> {
-    let (mut pages, mut spans) = (HISTORY.row().number(BucketId::MAIN.0).bytes(folder).pages(), BTreeSet::new());
+    let (mut pages, mut spans) = (HISTORY.in_main().bytes(folder).pages(), BTreeSet::new());
     while let Some(page) = pages.next(source).await? {
         for found in page {
             let name = String::from_utf8_lossy(found.rest.split(|byte| *byte == 0).next().unwrap_or_default());

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::obstacle::{contested, held, owner_of};
 use super::{Expiry, Job, JobKind, JobState, Left, PlannedStep, Progress, end};
 use crate::gate::{Caller, Gate};
-use crate::model::{Action, Address, BucketId, ObjectKey, Principal, Result, Time, limits};
+use crate::model::{Action, Address, ObjectKey, Principal, Result, Time, limits, overlap};
 use crate::rules::{Kind, Resource, Rules};
 use crate::store::Commit;
 use crate::store::catalog::{LIVE, Policy};
@@ -31,7 +31,7 @@ fn is_expired(rules: &Rules, key: &str, now: Time) -> bool {
 
 /// The folder's expired keys, or why they must stay.
 async fn look(source: &dyn Source, policy: &Policy, folder: &str, now: Time) -> Result<Result<Doomed, String>> {
-    let (mut pages, mut doomed) = (LIVE.row().number(BucketId::MAIN.0).bytes(folder).pages(), Doomed::default());
+    let (mut pages, mut doomed) = (LIVE.in_main().bytes(folder).pages(), Doomed::default());
     while let Some(page) = pages.next(source).await? {
         for found in page.into_iter().filter(|found| !found.rest.contains(&b'/')) {
             let key = ObjectKey::new(format!("{folder}{}", String::from_utf8_lossy(&found.rest)))?;
@@ -125,7 +125,7 @@ impl Gate {
         let (policy, version) = (self.store.policy().await?, self.store.head().await?.version);
         let (within, mut folders) = (if name.is_empty() { String::new() } else { format!("{name}/") }, BTreeMap::new());
         let zones = policy.rules.zones().iter().filter(|zone| zone.expire_after.is_some());
-        for zone in zones.filter(|zone| super::obstacle::overlap(&zone.prefix, &within)).collect::<Vec<_>>() {
+        for zone in zones.filter(|zone| overlap(&zone.prefix, &within)).collect::<Vec<_>>() {
             self.each_key(zone.prefix.as_str().max(&within), version, |key, _| {
                 let folder = folder_of(&key);
                 if !folders.contains_key(folder) && is_expired(&policy.rules, &key, now) {

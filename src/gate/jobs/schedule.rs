@@ -87,7 +87,7 @@ impl Gate {
             _ => {}
         }
         let mut tx = self.store.begin().await?;
-        if wanted { LAST_RUN.row().put(&mut tx, &now) } else { LAST_RUN.row().remove(&mut tx) }?;
+        LAST_RUN.row().set(&mut tx, wanted.then_some(&now))?;
         tx.finish().await
     }
 }

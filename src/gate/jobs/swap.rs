@@ -198,7 +198,7 @@ impl Swap<'_> {
         let row = MARKS.row().bytes(&self.part.folder);
         let saw_all = self.task.inputs().count() < limits::SWAP_FILES;
         if self.merged.left.is_empty() || !saw_all || self.plan.order.into.is_some() {
-            return row.remove(tx);
+            return row.set(tx, None);
         }
         let gone = print_of(replaced.iter().map(|file| file.content));
         let come = print_of(self.outputs.iter().map(|output| output.object.content));

@@ -87,11 +87,9 @@ impl Gate {
 
         let mut tx = self.store.begin().await?;
         total.done = left.is_empty();
-        if total.done { progress.remove(&mut tx) } else { progress.put(&mut tx, &left) }?;
-        let version = tx.head().version;
-        tx.finish().await?;
+        progress.set(&mut tx, (!total.done).then_some(&left))?;
         // Waiting for the ledger keeps a long adoption from getting so far ahead of it that other writes are refused.
-        self.store.ship_through(version).await.map(|()| total)
+        tx.finish_shipped().await.map(|()| total)
     }
 
     async fn adopt_page(&self, caller: &Caller, span: &Span) -> Result<(Adopted, Option<Span>)> {

@@ -1,19 +1,14 @@
 //! Adds the SHA-256 of files that were recorded unread. Each is read under the ETag that it was recorded with, so a
 //! file that has changed since never gets a hash.
 
-use std::sync::Arc;
-use std::time::Duration;
-
 use futures::{StreamExt, TryStreamExt, stream};
-use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::time::Instant;
 use utoipa::ToSchema;
 
 use super::adopt::require_adopter;
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, BucketId, Code, Digest, Object, Result, limits};
-use crate::store::bytes::digest;
+use crate::store::bytes::{Pacer, digest};
 use crate::store::catalog::{LIVE, View};
 use crate::store::ledger::Change;
 
@@ -42,36 +37,15 @@ pub struct Hashed {
     pub next: Option<String>,
 }
 
-/// Spaces out reads that share one rate.
-#[derive(Clone)]
-struct Pacer {
-    rate: u64,
-    free_at: Arc<Mutex<Instant>>,
-}
-
-impl Pacer {
-    async fn spend(self, bytes: usize) {
-        let due = {
-            let mut free_at = self.free_at.lock();
-            *free_at = Instant::now().max(*free_at) + Duration::from_secs_f64(bytes as f64 / self.rate as f64);
-            *free_at
-        };
-        tokio::time::sleep_until(due).await;
-    }
-}
-
 impl Gate {
     /// Hashes the next few seconds' worth of files.
     pub async fn hash_adopted(&self, caller: &Caller, query: &HashQuery) -> Result<Hashed> {
         require_adopter(&self.store.policy().await?.rules, caller, &query.prefix)?;
         let rate = query.rate.unwrap_or(DEFAULT_RATE);
-        if rate == 0 {
-            return Err(Code::InvalidArgument.because("the rate must be above zero, such as 100MiB"));
-        }
+        let pacer = &Pacer::new(rate)?;
         let (files, next) = self.unhashed(query, rate.saturating_mul(STEP_SECONDS)).await?;
-        let pacer = &Pacer { rate, free_at: Arc::new(Mutex::new(Instant::now())) };
         let reads = stream::iter(files).map(|(address, object)| async move {
-            self.hash_file(&address, &object, pacer.clone()).await.map(|sha256| (address, object, sha256))
+            self.hash_file(&address, &object, pacer).await.map(|sha256| (address, object, sha256))
         });
         let read: Vec<_> = reads.buffered(FILES_AT_ONCE).try_collect().await?;
 
@@ -112,20 +86,13 @@ impl Gate {
         Ok((files, None))
     }
 
-    async fn hash_file(&self, address: &Address, object: &Object, pacer: Pacer) -> Result<Option<Digest>> {
+    async fn hash_file(&self, address: &Address, object: &Object, pacer: &Pacer) -> Result<Option<Digest>> {
         let body = match self.store.read(address, object.content, 0..object.size).await {
             Err(error) if matches!(error.code, Code::ObjectAltered | Code::InvalidObjectState | Code::NoSuchKey) => {
                 return Ok(None);
             }
             body => body?,
         };
-        let paced = body.and_then(move |chunk| {
-            let pacer = pacer.clone();
-            async move {
-                pacer.spend(chunk.len()).await;
-                Ok(chunk)
-            }
-        });
-        digest(paced.boxed(), &[object.size]).await.map(Some)
+        digest(pacer.pace(body), &[object.size]).await.map(Some)
     }
 }

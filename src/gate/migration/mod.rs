@@ -19,7 +19,7 @@ use crate::model::{Action, Error, ObjectKey, Origin, Principal, Result};
 use crate::rules::{Kind, Resource, Rules};
 use crate::store::Commit;
 use crate::store::bytes::{Difference, Span};
-use crate::store::catalog::{LIVE, RETIRED};
+use crate::store::catalog::LIVE;
 
 /// How often a look is repeated when another request records the same key first, perhaps from an earlier look.
 const LOOKS: usize = 8;
@@ -157,9 +157,7 @@ impl Gate {
         let mut tx = self.store.begin().await?;
         let (policy, mut commit, mut settled) = (tx.policy().await?, Commit::by(Principal::outside()), true);
         for difference in differences {
-            let address = &difference.address;
-            let is_held = difference.recorded.is_some() && policy.hold_on(address).is_some();
-            if policy.rules.is_migrating(&address.key) && !is_held && !RETIRED.at(address).exists(&tx).await? {
+            if policy.takes_direct_writes(&tx, &difference.address, difference.recorded.is_some()).await? {
                 settled &= tx.take_in(&mut commit, difference, Origin::Outside).await?;
             }
         }

@@ -10,9 +10,7 @@ use crate::gate::caller::transaction_key;
 use crate::gate::datasets::{Vetted, observe_lineage};
 use crate::gate::object::admit;
 use crate::gate::{Caller, Gate};
-use crate::model::{
-    Action, Address, BucketId, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits,
-};
+use crate::model::{Action, Address, Code, Conditions, Entry, Id, Object, Principal, Result, Version, limits};
 use crate::rules::{Attempt, Kind, Op, Permit, Route};
 use crate::store::Tx;
 use crate::store::bytes::{CONTENT, SLOTS};
@@ -180,13 +178,13 @@ async fn require_no_conflict(tx: &Tx, policy: &Policy, transaction: &Transaction
     }
     for prefix in &transaction.replace {
         let address = |rest: &[u8]| under(prefix, rest);
-        let mut live = LIVE.row().number(BucketId::MAIN.0).bytes(prefix).pages();
+        let mut live = LIVE.in_main().bytes(prefix).pages();
         while let Some(page) = live.next(tx).await? {
             for found in page.iter().filter(|found| found.value.version > base) {
                 changed.insert(address(&found.rest)?);
             }
         }
-        let mut past = HISTORY.row().number(BucketId::MAIN.0).bytes(prefix).pages();
+        let mut past = HISTORY.in_main().bytes(prefix).pages();
         while let Some(page) = past.next(tx).await? {
             for found in page.iter().filter(|found| found.value.until > base) {
                 changed.insert(address(&found.rest)?);
@@ -219,7 +217,7 @@ async fn replace(tx: &Tx, policy: &Policy, prefix: &str, allow_empty: bool, plan
              running, commit when it is done; to empty the folder, begin with --allow-empty"
         )));
     }
-    let mut live = LIVE.row().number(BucketId::MAIN.0).bytes(prefix).pages();
+    let mut live = LIVE.in_main().bytes(prefix).pages();
     while let Some(page) = live.next(tx).await? {
         for found in page {
             plan.entry(under(prefix, &found.rest)?).or_insert(None);

@@ -20,7 +20,7 @@ use crate::model::{Action, Code, Id, ObjectKey, Principal, Ref, Result, Time, Ve
 use crate::rules::Rules;
 use crate::store::Tx;
 use crate::store::catalog::{Overlay, PINS, View};
-use crate::store::kv::Source;
+use crate::store::kv::{Source, successor};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, ToSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -216,7 +216,7 @@ impl Gate {
         let from = hex::decode(after.unwrap_or_default()).map_err(|_| super::admin::bad_cursor())?;
         let (rows, policy) = (self.store.rows(), self.store.policy().await?);
         let page = Overlay::Changes(transaction.id).layers().range(rows, &from, None, limits::PAGE).await?;
-        let next = page.get(limits::PAGE - 1).map(|last| hex::encode([&last.rest[..], &[0]].concat()));
+        let next = page.get(limits::PAGE - 1).map(|last| hex::encode(successor(&last.rest)));
         let mut items = Vec::with_capacity(page.len());
         for found in page {
             let address = found.address()?;

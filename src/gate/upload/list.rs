@@ -5,6 +5,7 @@ use crate::gate::object::rolled_up;
 use crate::gate::{Caller, Gate};
 use crate::model::{Id, ObjectKey, Part, Result, after_key, after_prefix, limits};
 use crate::store::bytes::parts_after;
+use crate::store::kv::successor;
 
 pub struct UploadQuery {
     pub prefix: String,
@@ -68,7 +69,7 @@ impl Gate {
                 }
                 let upload = found.value;
                 if !upload.is_shown_to(&site, caller) {
-                    from = [&found.rest[..], &[0]].concat();
+                    from = successor(&found.rest);
                     continue;
                 }
                 if listing.uploads.len() + listing.prefixes.len() >= query.max {

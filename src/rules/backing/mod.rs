@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::Rules;
+use crate::model::overlap;
 
 /// A crash can leave the gateway's own multipart upload open in the bucket; it never resumes one.
 const ABANDONED_UPLOAD_DAYS: u64 = 7;
@@ -95,7 +96,7 @@ impl Rules {
         let rooted = |prefix: &String| format!("{root}{prefix}");
         let migrating: Vec<_> = self.zones.iter().flat_map(|zone| &zone.migrating).map(rooted).collect();
         let zones = self.zones.iter().map(|zone| rooted(&zone.prefix));
-        let overlaps = |zone: &String| migrating.iter().any(|open| open.starts_with(zone) || zone.starts_with(open));
+        let overlaps = |zone: &String| migrating.iter().any(|open| overlap(open, zone));
         let immutable = self.zones.iter().filter(|zone| zone.immutable).map(|zone| rooted(&zone.prefix));
         let readers = settings.readers.iter().filter(|(identity, _)| here(&identity.as_str()));
         let mut plan = Plan {

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::reader::Field;
 use super::zones::folder;
-use crate::model::Result;
+use crate::model::{Result, overlap};
 use crate::rules::Schedule;
 use crate::rules::zone::{Zone, Zones};
 
@@ -74,7 +74,7 @@ fn dataset(field: Field, zones: &Zones, into: Option<&str>) -> Result<String> {
         (Zone { immutable: true, name: zone, .. }, None) => Err(field.mistake(format!(
             "{name:?} is in immutable zone {zone}, which is never rewritten; add into = \"PREFIX/\" in a mutable zone"
         ))),
-        (_, Some(into)) if into.starts_with(&prefix) || prefix.starts_with(into) => {
+        (_, Some(into)) if overlap(into, &prefix) => {
             Err(field.mistake(format!("{name:?} overlaps into; choose a prefix beside it, or remove into")))
         }
         _ => Ok(name.to_owned()),

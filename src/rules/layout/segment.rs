@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::fmt;
 
 use super::date::{Dated, parse_date};
+use crate::model::overlap;
 use crate::rules::spelling;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -180,7 +181,7 @@ impl Segment {
     pub fn could_match(&self, glob: &str) -> bool {
         match glob.split_once('*') {
             None => self.fits(glob),
-            Some((lead, _)) => lead.starts_with(self.lead()) || self.lead().starts_with(lead),
+            Some((lead, _)) => overlap(lead, self.lead()),
         }
     }
 

@@ -144,11 +144,7 @@ impl Chain {
 
     async fn compare(&mut self, catalog: &Store, number: u64, hash: Hash, lines: &[Line]) -> Result<()> {
         for (line, version) in lines.iter().filter_map(|line| Some((line, line.header().ok()?.version))) {
-            let recorded = match ledger::stamp(catalog.rows(), version).await {
-                Err(error) if error.code == Code::NotFound => None,
-                stamp => Some(stamp?.hash),
-            };
-            if recorded != Some(line.hash()) {
+            if ledger::hash_of(catalog.rows(), version).await? != Some(line.hash()) {
                 self.blame(number, format!("was edited: its {version} is not the one in the catalog"), Some(hash));
                 break;
             }

@@ -70,10 +70,7 @@ impl Checkpoint {
             return Err(Code::InvalidArgument.because(message));
         }
         let (rows, version, time) = (witness.rows(), self.version, self.time);
-        let hash = match ledger::stamp(rows, version).await {
-            Err(error) if error.code == Code::NotFound => None,
-            stamp => Some(stamp?.hash),
-        };
+        let hash = ledger::hash_of(rows, version).await?;
         let announced = Change::Checkpoint { public_key: self.public_key.clone() };
         let detail = if self.is_signed().is_none() {
             "the checkpoint's signature does not hold, so its file was edited or damaged".to_owned()

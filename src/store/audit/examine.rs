@@ -6,16 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt};
-use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::{Finding, FindingKind, Verify, VerifyProgress};
 use crate::model::{Address, Code, Entry, Result, Time, Version};
 use crate::store::Store;
 use crate::store::backing::{Fault, Stat};
-use crate::store::bytes::{CONTENT, Content, Place, Print, SLOTS, Slot, digest, own_path};
-use crate::store::catalog::{Fate, LIVE, Policy, RETIRED, history_of};
+use crate::store::bytes::{CONTENT, Content, Pacer, Place, Print, SLOTS, Slot, digest, own_path};
+use crate::store::catalog::{Fate, LIVE, Policy, history_of};
 use crate::store::ledger::Owner;
 
 /// For this long after a change, a gateway that has not shut down may still owe the bucket a copy or a delete.
@@ -75,9 +73,7 @@ pub struct Examiner<'a> {
     pub policy: Arc<Policy>,
     pub progress: &'a watch::Sender<VerifyProgress>,
     pub lag: Lag,
-    rate: Option<u64>,
-    /// When the bytes that were read so far are paid for.
-    paid: Arc<Mutex<Instant>>,
+    pacer: Option<Pacer>,
 }
 
 impl<'a> Examiner<'a> {
@@ -87,11 +83,8 @@ impl<'a> Examiner<'a> {
         request: &Verify,
         progress: &'a watch::Sender<VerifyProgress>,
     ) -> Result<Self> {
-        if request.rate == Some(0) {
-            return Err(Code::InvalidArgument.because("the rate must be above zero; leave it out for no limit"));
-        }
-        let (policy, paid) = (store.policy().await?, Arc::new(Mutex::new(Instant::now())));
-        Ok(Self { store, policy, progress, lag, rate: request.rate, paid })
+        let (policy, pacer) = (store.policy().await?, request.rate.map(Pacer::new).transpose()?);
+        Ok(Self { store, policy, progress, lag, pacer })
     }
 
     /// A look that believes the listing where it agrees with the slot.
@@ -128,7 +121,7 @@ impl<'a> Examiner<'a> {
         if self.records(subject).await? != records || self.stat(subject, &records).await? != stat {
             return Ok(Outcome::Settling);
         }
-        if self.is_written_directly(&subject.address, records.entry.is_some()).await? {
+        if self.policy.takes_direct_writes(self.store.rows(), &subject.address, records.entry.is_some()).await? {
             return Ok(Outcome::Migrating);
         }
         let of = records.entry.map(|entry| format!(" for {}", entry.version)).unwrap_or_default();
@@ -281,15 +274,6 @@ impl<'a> Examiner<'a> {
         self.lag == Lag::InSlots || self.lag == Lag::Possible && self.store.now() < changed + SETTLING
     }
 
-    /// Whether direct writes are expected at this key.
-    async fn is_written_directly(&self, address: &Address, is_recorded: bool) -> Result<bool> {
-        let is_held = is_recorded && self.policy.hold_on(address).is_some();
-        Ok(address.bucket.is_main()
-            && self.policy.rules.is_migrating(&address.key)
-            && !is_held
-            && !RETIRED.at(address).exists(self.store.rows()).await?)
-    }
-
     /// Whether the object has the print's bytes. They are read unless its ETag is to be believed.
     async fn holds(&self, path: &str, stat: &Stat, print: &Print, by_etag: bool) -> Result<bool> {
         if stat.size != print.size || stat.size == 0 || by_etag {
@@ -300,21 +284,9 @@ impl<'a> Examiner<'a> {
             Err(Fault::Missing | Fault::Changed) => return Ok(false),
             read => read?.1,
         };
-        let (rate, paid, progress) = (self.rate, self.paid.clone(), self.progress.clone());
-        let paced = body.and_then(move |chunk| {
-            progress.send_modify(|progress| progress.hashed_bytes += chunk.len() as u64);
-            let due = rate.map(|rate| {
-                let mut paid = paid.lock();
-                *paid = (*paid).max(Instant::now()) + Duration::from_secs_f64(chunk.len() as f64 / rate as f64);
-                *paid
-            });
-            async move {
-                if let Some(due) = due {
-                    tokio::time::sleep_until(due).await;
-                }
-                Ok(chunk)
-            }
-        });
-        Ok(digest(paced.boxed(), &self.store.part_sizes(print).await?).await? == expected)
+        let progress = self.progress.clone();
+        let counted = body.inspect_ok(move |chunk| progress.send_modify(|it| it.hashed_bytes += chunk.len() as u64));
+        let paced = self.pacer.iter().fold(counted.boxed(), |body, pacer| pacer.pace(body));
+        Ok(digest(paced, &self.store.part_sizes(print).await?).await? == expected)
     }
 }

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt};
 use super::examine::{Examiner, Lag, Outcome, Subject};
 use super::verdict::FINDINGS_NAMED;
 use super::{ACKNOWLEDGED, Finding, FindingKind, Verdict, Verify};
-use crate::model::{Address, BucketId, Code, Entry, Error, ObjectKey, RESERVED_PREFIX, Result};
+use crate::model::{Address, BucketId, Code, Entry, Error, ObjectKey, RESERVED_PREFIX, Result, overlap};
 use crate::rules::Resource;
 use crate::store::Store;
 use crate::store::backing::{Listed, Stat};
@@ -217,7 +217,7 @@ fn recorded<'a>(store: &'a Store, bucket: BucketId, prefix: &'a str) -> Side<'a,
 fn listed<'a>(store: &'a Store, bucket: BucketId, prefix: &str) -> Side<'a, Stat> {
     let folder = own_folder(bucket);
     let mut objects = store.backing.list(&format!("{folder}{prefix}"), None);
-    if bucket.is_main() && (RESERVED_PREFIX.starts_with(prefix) || prefix.starts_with(RESERVED_PREFIX)) {
+    if bucket.is_main() && overlap(RESERVED_PREFIX, prefix) {
         let before = objects.try_take_while(|it| std::future::ready(Ok(it.path.as_str() < RESERVED_PREFIX)));
         let after = store.backing.list(prefix, Some(&format!("{RESERVED_PREFIX}{}", char::MAX)));
         objects = before.chain(after).boxed();

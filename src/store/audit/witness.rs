@@ -13,7 +13,7 @@ use crate::store::Store;
 use crate::store::backing::Backing;
 use crate::store::catalog::{BUCKETS, Found, HISTORY, HOLDS, KEYS, LAKE, LIVE, RETIRED, RULES, TAGS, Table};
 use crate::store::datasets::{FACTS, UPSTREAM};
-use crate::store::kv::{self, Engine, Source};
+use crate::store::kv::{self, Source, successor};
 use crate::store::ledger;
 
 /// The changes that are replayed in one durable write.
@@ -36,7 +36,7 @@ impl Witness {
         let folder = tempfile::Builder::new().prefix("lakegate-audit-").tempdir().map_err(|cause| {
             Code::InternalError.because("verification needs a temporary folder; point TMPDIR at one").caused_by(cause)
         })?;
-        Ok(Self(Store::new(kv::open(&Engine::Redb, folder.path()).await?, backing, clock)))
+        Ok(Self(Store::new(kv::scratch(folder.path()).await?, backing, clock)))
     }
 
     /// Replays the catalog's own copy of the ledger, and names every record that does not follow from it.
@@ -107,7 +107,7 @@ impl Comparison<'_> {
                 let rows = page.iter().filter(|row| end.is_none_or(|end| row.rest <= *end));
                 suspects.extend(rows.filter(|row| !has(other, row)).map(|row| row.rest.clone()));
             }
-            from = end.map(|end| [&end[..], &[0]].concat());
+            from = end.map(|end| successor(end));
             if !suspects.is_empty() {
                 self.confirm(table, name, suspects).await?;
             }

@@ -204,7 +204,7 @@ impl Tx {
                 PARTS.of(id).number(part.number.into()).delete(self);
             }
         }
-        CONTENT.of(id).remove(self)
+        CONTENT.of(id).set(self, None)
     }
 
     /// Gives up every place but the own keys.

@@ -61,9 +61,7 @@ pub struct Intake {
 
 impl Intake {
     pub fn new(payload: Payload) -> Result<Self> {
-        if payload.size > limits::PUT_BYTES {
-            return Err(Code::EntityTooLarge.because("one upload, copy or part may have up to 5 GiB; use more parts"));
-        }
+        limits::check_put_size(payload.size)?;
         let lanes =
             (Lane::Idle(fast_md5::Md5::new()), Lane::Idle((Sha256::new(), payload.algorithm.map(Checksummer::new))));
         Ok(Self { payload, seen: 0, ended: false, lanes: Some(lanes) })

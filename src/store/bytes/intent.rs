@@ -53,7 +53,7 @@ impl Writing {
     /// From here on, the caller's own rows answer for the bytes.
     pub async fn fulfil(&self, tx: &mut Tx) -> Result<()> {
         self.require_unrevoked(tx).await?;
-        INTENTS.of(self.id).remove(tx)
+        INTENTS.of(self.id).set(tx, None)
     }
 }
 

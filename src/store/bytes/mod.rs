@@ -7,6 +7,7 @@ mod content;
 mod intake;
 mod intent;
 mod outside;
+mod pace;
 mod read;
 mod rediscover;
 mod settle;
@@ -18,6 +19,7 @@ mod ties;
 
 pub use content::{BLOBS, CONTENT, Content, Place, Print, drop_part, own_folder, own_path, parts_after, parts_of};
 pub use intake::{Hashes, Intake};
+pub use pace::Pacer;
 pub use read::digest;
 pub use slot::{Occupant, SLOTS, Slot};
 pub use stage::Staged;

@@ -94,7 +94,7 @@ impl Slot {
     }
 
     pub(super) fn save(&self, tx: &mut Tx, address: &Address) -> Result<()> {
-        if *self == Self::default() { SLOTS.at(address).remove(tx) } else { SLOTS.at(address).put(tx, self) }
+        SLOTS.at(address).set(tx, (*self != Self::default()).then_some(self))
     }
 
     /// Ends a claim whose holder is gone, remembering what it may have done.

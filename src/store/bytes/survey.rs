@@ -10,9 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::slot::Step;
 use super::{CONTENT, SLOTS, Slot};
-use crate::model::{
-    Address, BucketId, Entry, ObjectKey, RESERVED_PREFIX, Result, Version, after_key, after_prefix, limits,
-};
+use crate::model::{Address, Entry, ObjectKey, RESERVED_PREFIX, Result, Version, after_key, after_prefix, limits};
 use crate::store::Store;
 use crate::store::backing::{Listed, Stat};
 use crate::store::catalog::LIVE;
@@ -133,7 +131,7 @@ impl Store {
         let from = span.after.as_deref().map(after_key).unwrap_or_default().max(span.prefix.clone().into_bytes());
         let to = end.or(span.until.as_ref()).map(|end| after_key(end)).into_iter().chain([after_prefix(&span.prefix)]);
         let Some(to) = to.min().filter(|to| from < *to) else { return Ok(BTreeMap::new()) };
-        let found = SLOTS.row().number(BucketId::MAIN.0).range(self.rows(), &from, Some(&to), limits::PAGE).await?;
+        let found = SLOTS.in_main().range(self.rows(), &from, Some(&to), limits::PAGE).await?;
         found.into_iter().map(|found| Ok((found.key()?.into(), found.value))).collect()
     }
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::{BUCKETS, Bucket, HOLDS, Head, Hold, RULES, Tx};
+use super::{BUCKETS, Bucket, HOLDS, Head, Hold, RETIRED, RULES, Tx};
 use crate::model::{Address, BucketId, Code, Result, Version};
 use crate::rules::{Resource, Rules};
 use crate::store::Store;
@@ -34,7 +34,20 @@ impl Policy {
     }
 
     pub fn hold_on(&self, address: &Address) -> Option<&Hold> {
-        self.holds.iter().find(|hold| address.bucket.is_main() && address.key.starts_with(&hold.prefix))
+        self.hold_at(&address.key).filter(|_| address.bucket.is_main())
+    }
+
+    /// For a key or a folder in the main bucket.
+    pub fn hold_at(&self, key: &str) -> Option<&Hold> {
+        self.holds.iter().find(|hold| key.starts_with(&hold.prefix))
+    }
+
+    /// Whether a change made straight in the bucket is taken in at this key. Anywhere else it is a finding.
+    pub async fn takes_direct_writes(&self, source: &dyn Source, address: &Address, is_recorded: bool) -> Result<bool> {
+        Ok(address.bucket.is_main()
+            && self.rules.is_migrating(&address.key)
+            && !(is_recorded && self.hold_on(address).is_some())
+            && !RETIRED.at(address).exists(source).await?)
     }
 }
 

@@ -6,9 +6,10 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::Tx;
-use crate::model::{Address, Code, Id, Result, limits};
-use crate::store::kv::Source;
+use crate::model::{Address, BucketId, Code, Id, Result, limits};
+use crate::store::kv::{Source, successor};
 
+/// The next is 3: the journal has taken 2.
 const FORMAT: u8 = 1;
 
 /// A range of the store whose rows hold a `V`. Its name is part of the stored format.
@@ -29,6 +30,11 @@ impl<V> Table<V> {
 
     pub fn at(&self, address: &Address) -> Row<V> {
         self.row().address(address)
+    }
+
+    /// In a table by address, what the main bucket's keys follow.
+    pub fn in_main(&self) -> Row<V> {
+        self.row().number(BucketId::MAIN.0)
     }
 
     pub fn of(&self, id: Id) -> Row<V> {
@@ -86,12 +92,6 @@ impl<V> Row<V> {
         tx.write(self.0, None);
     }
 
-    /// `delete`, where a `Result` is wanted.
-    pub fn remove(self, tx: &mut Tx) -> Result<()> {
-        self.delete(tx);
-        Ok(())
-    }
-
     pub async fn exists(&self, source: &dyn Source) -> Result<bool> {
         Ok(source.get(&self.0).await?.is_some())
     }
@@ -103,7 +103,7 @@ impl<V> Row<V> {
             let mut page = source.scan(&from, &end, limits::PAGE).await?;
             count += page.len() as u64;
             let Some((last, _)) = page.pop() else { return Ok(count) };
-            from = [&last[..], &[0]].concat();
+            from = successor(&last);
             tokio::task::coop::consume_budget().await;
         }
     }
@@ -111,7 +111,12 @@ impl<V> Row<V> {
 
 impl<V: Serialize> Row<V> {
     pub fn put(self, tx: &mut Tx, value: &V) -> Result<()> {
-        tx.write(self.0, Some(encode(value)?));
+        self.set(tx, Some(value))
+    }
+
+    /// Writes the row or, without a value, deletes it.
+    pub fn set(self, tx: &mut Tx, value: Option<&V>) -> Result<()> {
+        tx.write(self.0, value.map(encode).transpose()?);
         Ok(())
     }
 }
@@ -184,7 +189,7 @@ impl<V: DeserializeOwned> Pager<V> {
         let Some(from) = self.from.take() else { return Ok(None) };
         let page = self.prefix.range(source, &from, None, limits::PAGE).await?;
         if page.len() == limits::PAGE {
-            self.from = page.last().map(|last| [&last.rest[..], &[0]].concat());
+            self.from = page.last().map(|last| successor(&last.rest));
             // An embedded engine never makes a reader wait, so a long walk has to give way by itself.
             tokio::task::yield_now().await;
         }

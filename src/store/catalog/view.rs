@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::{ENDED, Fate, HISTORY, LIVE, Overlay, Past, history_of};
 use crate::model::{Address, BucketId, Code, Entry, ObjectKey, Result, Version, after_key, after_prefix, limits};
-use crate::store::kv::Source;
+use crate::store::kv::{Source, successor};
 
 /// Up to this many entries ended since a view's version are looked up one by one; past it, history is scanned.
 const FEW_ENDED: usize = 512;
@@ -254,7 +254,7 @@ impl Cursor {
         let mut from = Some(from.to_vec());
         while let Some(start) = from.take().filter(|_| items.len() < limit) {
             let page = history.range(source, &start, Some(to), page_size).await?;
-            from = page.get(page_size - 1).map(|last| [&last.rest[..], &[0]].concat());
+            from = page.get(page_size - 1).map(|last| successor(&last.rest));
             for found in page {
                 let key = found.key()?;
                 items.extend(self.view.shown(found.value).map(|item| (key, item)));
@@ -268,7 +268,7 @@ impl Cursor {
         let Some(recent) = &mut self.ended else { return Ok(()) };
         for found in ENDED.row().range(source, &recent.from, None, FEW_ENDED).await? {
             recent.seen += 1;
-            recent.from = [&found.rest[..], &[0]].concat();
+            recent.from = successor(&found.rest);
             let ended = found.value;
             if ended.address.bucket == self.view.bucket && ended.since <= self.view.version {
                 recent.keys.insert(ended.address.key.as_bytes().into(), (ended.address, ended.until));

@@ -60,10 +60,7 @@ impl<'a> Edit<'a> {
 
     /// Writes or deletes a row.
     pub fn row<V: serde::Serialize + Send + Sync + 'static>(&mut self, row: Row<V>, value: Option<V>) {
-        self.writes.push(Box::new(move |tx| match value {
-            Some(value) => row.put(tx, &value),
-            None => row.remove(tx),
-        }));
+        self.writes.push(Box::new(move |tx| row.set(tx, value.as_ref())));
     }
 
     /// Must be given every key before `set` is.

@@ -69,17 +69,13 @@ impl Edge {
 
 impl Tx {
     pub(in crate::store) fn set_facts(&mut self, dataset: &str, facts: Option<Facts>) -> Result<()> {
-        let row = FACTS.row().bytes(dataset);
-        match facts {
-            Some(facts) => row.put(self, &facts),
-            None => row.remove(self),
-        }
+        FACTS.row().bytes(dataset).set(self, facts.as_ref())
     }
 
     pub(in crate::store) fn set_edge(&mut self, edge: &Edge) -> Result<()> {
         let up = UPSTREAM.row().name(&edge.dataset).bytes(&edge.upstream);
         let down = DOWNSTREAM.row().name(&edge.upstream).bytes(&edge.dataset);
         let exists = edge.declared || edge.observed;
-        [up, down].into_iter().try_for_each(|row| if exists { row.put(self, edge) } else { row.remove(self) })
+        [up, down].into_iter().try_for_each(|row| row.set(self, exists.then_some(edge)))
     }
 }

@@ -1,9 +1,9 @@
-//! What the embedded engines share: the lock on the data folder, turns, and recovery.
+//! What the embedded engines share: turns and recovery. Whoever opens one must hold the data folder.
 //!
 //! An engine that failed a write is never written again. It is closed and opened anew, which brings it back to
 //! its last durable batch, so a full disk needs no restart.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -49,15 +49,14 @@ struct Shared<D> {
     disk: RwLock<Option<Arc<D>>>,
     fault: Mutex<Option<(Instant, Error)>>,
     writing: Arc<tokio::sync::Mutex<()>>,
-    /// Held from `open` to `close`, also while the engine is being reopened.
-    lock: Mutex<Option<File>>,
+    /// Locked while the engine is being reopened.
+    is_closed: Mutex<bool>,
 }
 
 impl<D: Disk> Embedded<D> {
     pub async fn open(data: &Path) -> Result<Self> {
         let data = data.to_owned();
         spawn_blocking(move || {
-            let lock = lock_folder(&data)?;
             refuse_other_engine(&data, D::NAME)?;
             let path = place(&data, D::NAME);
             let opened = D::open(&path).and_then(|disk| Ok(File::open(&data)?.sync_all().map(|()| disk)?));
@@ -69,7 +68,7 @@ impl<D: Disk> Embedded<D> {
                 disk: RwLock::new(Some(Arc::new(disk))),
                 fault: Mutex::default(),
                 writing: Arc::default(),
-                lock: Mutex::new(Some(lock)),
+                is_closed: Mutex::default(),
             };
             Ok(Self { shared: Arc::new(shared), turn: None })
         })
@@ -100,8 +99,8 @@ impl<D: Disk> Shared<D> {
     }
 
     fn reopen(&self) -> Result<Arc<D>> {
-        let lock = self.lock.lock();
-        if lock.is_none() {
+        let is_closed = self.is_closed.lock();
+        if *is_closed {
             return Err(Code::ServiceUnavailable.because("the gateway is shutting down; try again"));
         }
         if let Some(disk) = self.disk.read().clone() {
@@ -131,7 +130,7 @@ impl<D: Disk> Shared<D> {
     fn commit(&self, disk: Arc<D>, batch: Batch) -> Result<()> {
         let Err(cause) = disk.commit(batch) else { return Ok(()) };
         drop(disk);
-        let _reopening = self.lock.lock();
+        let _reopening = self.is_closed.lock();
         self.release();
         // Reads can go on while writes cannot.
         if let Err(error) = self.open_again() {
@@ -172,10 +171,10 @@ impl<D: Disk> Kv for Embedded<D> {
         let _turn = self.shared.writing.lock().await;
         let shared = self.shared.clone();
         spawn_blocking(move || {
-            let mut lock = shared.lock.lock();
+            let mut is_closed = shared.is_closed.lock();
             let closed = shared.disk.read().as_ref().map_or(Ok(()), |disk| disk.close().map_err(failed));
             shared.release();
-            *lock = None;
+            *is_closed = true;
             closed
         })
         .await?
@@ -212,23 +211,6 @@ fn failed(cause: Cause) -> Error {
 
 fn place(data: &Path, engine: &str) -> PathBuf {
     data.join(format!("catalog.{engine}"))
-}
-
-fn lock_folder(data: &Path) -> Result<File> {
-    let shown = data.display();
-    let unwritable = |cause: io::Error| {
-        let message = format!("cannot write to the data folder {shown}; fix its permissions or choose another --data");
-        Code::InvalidArgument.because(message).caused_by(cause)
-    };
-    fs::create_dir_all(data).map_err(unwritable)?;
-    let file = File::create(data.join("catalog.lock")).map_err(unwritable)?;
-    match file.try_lock() {
-        Ok(()) => Ok(file),
-        Err(TryLockError::WouldBlock) => Err(Code::Conflict.because(format!(
-            "the data folder {shown} is locked: another lakegate is using it; stop that one or choose another --data"
-        ))),
-        Err(TryLockError::Error(cause)) => Err(unwritable(cause)),
-    }
 }
 
 /// The engine whose catalog lies in this data folder, if one does.

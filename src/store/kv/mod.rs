@@ -80,6 +80,11 @@ pub async fn open(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
     Ok(store)
 }
 
+/// A store that will never be opened again. It needs no journal, so its folder can be removed at once.
+pub async fn scratch(folder: &Path) -> Result<Arc<dyn Kv>> {
+    Ok(Arc::new(Embedded::<redb::Redb>::open(folder).await?))
+}
+
 async fn open_any(engine: &Engine, data: &Path) -> Result<Arc<dyn Kv>> {
     Ok(match engine {
         Engine::Redb => Arc::new(Embedded::<Journaled<redb::Redb>>::open(data).await?),

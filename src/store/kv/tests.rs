@@ -131,10 +131,9 @@ async fn sled_conforms() {
 }
 
 #[tokio::test]
-async fn data_folder_in_use_or_of_the_other_engine_is_refused() {
+async fn data_folder_of_the_other_engine_is_refused() {
     let data = tempfile::tempdir().unwrap();
     let first = open(&Engine::Redb, data.path()).await.unwrap();
-    assert!(open(&Engine::Redb, data.path()).await.err().unwrap().message.contains("is locked"));
     first.close().await.unwrap();
     assert!(open(&Engine::Sled, data.path()).await.err().unwrap().message.contains("--catalog redb"));
 }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::{Batch, Engine, Kv, Source, open_any};
+use super::{Batch, Engine, Kv, Source, open_any, successor};
 use crate::model::{Code, Result, limits};
 
 /// While this row is there, the store is no catalog to serve from. It sorts before every table.
@@ -60,7 +60,7 @@ async fn copy_rows(from: &dyn Kv, to: &dyn Kv, value: fn(Vec<u8>) -> Option<Vec<
     loop {
         let page = from.scan(&start, END, limits::PAGE).await?;
         let Some((last, _)) = page.last() else { return Ok(rows) };
-        start = [last.as_slice(), &[0]].concat();
+        start = successor(last);
         rows += page.len() as u64;
         to.turn().await?.commit(page.into_iter().map(|(key, bytes)| (key, value(bytes))).collect()).await?;
     }

@@ -13,7 +13,7 @@ use super::Change;
 use crate::model::{Code, Error, Hash, Id, Principal, Result, Time, Version, limits};
 use crate::store::Tx;
 use crate::store::catalog::Table;
-use crate::store::kv::Source;
+use crate::store::kv::{Source, successor};
 
 pub const FORMAT: u32 = 1;
 
@@ -131,6 +131,18 @@ pub async fn stamp(source: &dyn Source, version: Version) -> Result<Stamp> {
     stamp.ok_or_else(|| Code::NotFound.because(format!("the lake has no version {version}")))
 }
 
+pub async fn hash_of(source: &dyn Source, version: Version) -> Result<Option<Hash>> {
+    Ok(STAMPS.row().number(version.0).get(source).await?.map(|stamp| stamp.hash))
+}
+
+/// The last version, up to `head`, that was committed before `time`; 0 if there is none, or no time.
+pub async fn version_before(source: &dyn Source, time: Option<Time>, head: Version) -> Result<Version> {
+    let Some(last) = time.and_then(|time| time.checked_sub(jiff::SignedDuration::from_nanos(1)).ok()) else {
+        return Ok(Version(0));
+    };
+    Ok(version_at(source, last, head).await?.unwrap_or_default())
+}
+
 /// The last version, up to `head`, that was committed at or before `time`.
 pub async fn version_at(source: &dyn Source, time: Time, head: Version) -> Result<Option<Version>> {
     let (mut low, mut high) = (0, head.0);
@@ -159,7 +171,7 @@ pub async fn lines(source: &dyn Source, first: Version, changes: usize) -> Resul
     while let wanted @ 1.. = (total as usize - texts.len()).min(limits::PAGE) {
         let page = CHANGES.row().range(source, &from, None, wanted).await?;
         let last = page.last().ok_or_else(|| Code::InternalError.because("the catalog has lost ledger rows"))?;
-        from = [&last.rest[..], &[0]].concat();
+        from = successor(&last.rest);
         texts.extend(page.into_iter().map(|found| found.value));
         tokio::task::yield_now().await;
     }

@@ -10,6 +10,9 @@ pub mod segment;
 mod ship;
 
 pub use change::Change;
-pub use entry::{FORMAT, Header, Line, Position, Recorded, changes_before, changes_from, lines, stamp, version_at};
+pub use entry::{
+    FORMAT, Header, Line, Position, Recorded, changes_before, changes_from, hash_of, lines, stamp, version_at,
+    version_before,
+};
 pub(super) use owner::Tenure;
 pub use owner::{Owner, RENEW_EVERY};

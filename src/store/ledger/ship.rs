@@ -4,8 +4,8 @@
 use super::segment::{self, Link, Seal, Segment};
 use super::{FORMAT, entry};
 use crate::model::{Code, Hash, Metadata, Result, Version};
-use crate::store::Store;
 use crate::store::backing::{Fault, Mode, Target};
+use crate::store::{Store, Tx};
 
 /// A segment ends with the entry that takes it past this many changes.
 const SEGMENT_CHANGES: usize = 10_000;
@@ -72,5 +72,14 @@ impl Store {
             return Ok(found.end());
         }
         Err(self.fence(format!("{path} was not written from this catalog")))
+    }
+}
+
+impl Tx {
+    /// As `finish`, but returns only once the ledger in the bucket has the commit, so that no rebuilt catalog can lack it.
+    pub async fn finish_shipped(self) -> Result<()> {
+        let (store, version) = (self.store.clone(), self.head.version);
+        self.finish().await?;
+        store.ship_through(version).await
     }
 }
