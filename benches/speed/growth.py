@@ -1,6 +1,7 @@
 """What a request costs in a large lake, beside a lake a hundredth of its size. Both run at once, and take turns."""
 
 import datetime
+import os
 import random
 import secrets
 import statistics
@@ -10,7 +11,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from harness.s3 import Key
-from speed.load import KIB, Signer, one_by_one, put_all, spread, table
+from speed.load import KIB, MIB, Signer, one_by_one, put_all, spread, table
 from speed.servers import Server, lakegate, raw
 
 FILES_A_PARTITION = 900_000 / 4_200
@@ -63,6 +64,14 @@ class Lake:
     def listing_over_deleted(self) -> float:
         return self.timed("GET", lambda: self.signer.listing("processed/churn/"))
 
+    def set_cached(self, is_cached: bool) -> None:
+        """Puts the catalog's file in the system's page cache, or takes it out."""
+        with (self.gateway.data / "catalog.redb").open("rb", buffering=0) as file:
+            if not is_cached:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            while is_cached and file.read(MIB):
+                pass
+
     def seconds_to_start(self) -> float:
         began = time.perf_counter()
         self.gateway.start()
@@ -82,17 +91,26 @@ REQUESTS: dict[str, Callable[[Lake], float]] = {
 def main(folder: Path, options: Namespace) -> None:
     with lakegate(folder) as first, lakegate(folder) as second:
         lakes = [Lake(first, options.files // 100), Lake(second, options.files)]
+
+        def measure(request: Callable[[Lake], float], is_cached: bool) -> list[list[float]]:
+            for lake in lakes:
+                lake.set_cached(is_cached)
+            return [[request(lake) for lake in lakes] for _ in range(options.rounds)]
+
         rows = []
         for name, request in REQUESTS.items():
-            rounds = [[request(lake) for lake in lakes] for _ in range(options.rounds)]
-            times = [f"{statistics.median(each) * 1000:.2f} ms" for each in zip(*rounds, strict=True)]
-            rows.append([name, *times, spread([large / small for small, large in rounds])])
-        rows.append(["Peak memory", *(f"{lake.server.peak_mib():.0f} MiB" for lake in lakes), ""])
+            uncached, cached = measure(request, False), measure(request, True)
+            times = [f"{statistics.median(each) * 1000:.2f} ms" for each in zip(*cached, strict=True)]
+            ratios = [spread([large / small for small, large in rounds]) for rounds in (cached, uncached)]
+            rows.append([name, *times, *ratios])
+        rows.append(["Peak memory", *(f"{lake.server.peak_mib():.0f} MiB" for lake in lakes), "", ""])
+        sizes = [(lake.gateway.data / "catalog.redb").stat().st_blocks * 512 / MIB for lake in lakes]
+        rows.append(["Catalog on disk", *(f"{size:,.0f} MiB" for size in sizes), "", ""])
         for lake in lakes:
             lake.gateway.stop()
-        rows.append(["Start after a clean stop", *(f"{lake.seconds_to_start():.2f} s" for lake in lakes), ""])
+        rows.append(["Start after a clean stop", *(f"{lake.seconds_to_start():.2f} s" for lake in lakes), "", ""])
         for lake in lakes:
             lake.put()
             lake.gateway.kill()
-        rows.append(["Start after kill -9", *(f"{lake.seconds_to_start():.2f} s" for lake in lakes), ""])
-        table(["", *(f"{lake.files:,} files" for lake in lakes), "Ratio"], rows)
+        rows.append(["Start after kill -9", *(f"{lake.seconds_to_start():.2f} s" for lake in lakes), "", ""])
+        table(["", *(f"{lake.files:,} files" for lake in lakes), "Ratio", "Ratio, from disk"], rows)
