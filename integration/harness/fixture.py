@@ -91,7 +91,8 @@ def make(target: Path, engine: str, postgres: Postgres, folder: Path) -> None:
     gateway.start()
     with gateway.process:
         (folder / "expected.json").write_text(json.dumps(fill(gateway), indent=1))
-        gateway.stop()
+        # An embedded catalog keeps its journal only after a crash.
+        (gateway.stop if engine == "postgres" else gateway.kill)()
     if engine == "postgres":
         run(postgres.programs / "pg_dump", "--no-owner", "--file", folder / "catalog.sql", catalog)
     with tarfile.open(target / f"{engine}.tar.gz", "x:gz") as archive:
