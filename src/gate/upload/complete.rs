@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::assemble::assemble;
 use super::{Completion, Upload, find_own, no_such_upload};
+use crate::gate::datasets::guards_schema;
 use crate::gate::object::{Supply, Write};
 use crate::gate::{Caller, Gate};
 use crate::model::{Address, Code, Conditions, Entry, Hash, Id, Object, ObjectKey, Part, Principal, Result, Time};
@@ -69,7 +70,7 @@ impl Gate {
         if site.policy.rules.route(&caller.principal, site.on(key)) == crate::rules::Route::Lake {
             self.store.require_no_stranger(&request.address).await?;
         }
-        let at = (request.address.clone(), crate::gate::datasets::guards_schema(&site.policy.rules, &request.address));
+        let at = (request.address.clone(), guards_schema(&site.policy.rules, &request.address));
         let closing =
             Closing { upload, request, uploaded, chosen: completion.parts.iter().map(|it| it.number).collect() };
         self.publish(Write { caller, bucket, key, conditions }, at, object, Supply::Upload(&closing)).await

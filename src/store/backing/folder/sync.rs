@@ -9,9 +9,12 @@ use rustix::io::Errno;
 
 use crate::store::backing::Outcome;
 
+/// From this many files, one sync of the file system costs less than one for each.
+const CROWD: usize = 4;
 /// A sync of the file system that takes longer is writing other people's data, so it is left alone for a while.
 const SLOW: Duration = Duration::from_millis(100);
-const REST: Duration = Duration::from_secs(10);
+/// That while is this many times as long as the sync took.
+const REST_FACTOR: u32 = 100;
 const THREADS: usize = 32;
 
 pub struct Syncs {
@@ -37,7 +40,7 @@ impl Syncs {
 
     pub fn sync(&mut self, files: &[&File]) -> Faults {
         let began = Instant::now();
-        if files.len() < 2 || self.whole_from.is_none_or(|from| began < from) {
+        if files.len() < CROWD || self.whole_from.is_none_or(|from| began < from) {
             return Faults(sync_each(files));
         }
         if file_system::sync(&self.root).is_err() {
@@ -46,7 +49,7 @@ impl Syncs {
             return Faults(sync_each(files));
         }
         if began.elapsed() > SLOW {
-            self.whole_from = Some(Instant::now() + REST);
+            self.whole_from = Some(Instant::now() + began.elapsed() * REST_FACTOR);
         }
         Faults(Vec::new())
     }
