@@ -26,7 +26,7 @@ fn every_command_that_the_demo_suggests_works_and_it_leaves_nothing_behind() {
     let lines = BufReader::new(demo.0.stdout.take().unwrap()).lines().map(Result::unwrap);
     let tour: Vec<_> = lines.take_while(|line| !line.contains("Ctrl-C")).collect();
 
-    let export = tour.iter().find(|line| line.contains("export")).unwrap();
+    let export = tour.iter().filter(|line| line.contains("export")).cloned().collect::<Vec<_>>().join(";");
     let shell = |line: &str| {
         let script = format!("{export}; lakegate() {{ \"$0\" \"$@\"; }}; {line}");
         let mut cli = Cli::through(Command::new("sh"), "-c").arg(script).arg(env!("CARGO_BIN_EXE_lakegate"));
@@ -35,6 +35,11 @@ fn every_command_that_the_demo_suggests_works_and_it_leaves_nothing_behind() {
     };
     let refused: Vec<_> = shell("lakegate log --refused --json").lines().map(|line| line.parse().unwrap()).collect();
     assert!(column(&refused, "code").ends_with(&["LayoutViolation", "ImmutableObject", "AccessDenied"]));
+    let key_for = |tool: &str| shell(&format!("echo {tool}"));
+    assert_eq!(
+        key_for("$AWS_ENDPOINT_URL $AWS_ACCESS_KEY_ID $AWS_SECRET_ACCESS_KEY"),
+        key_for("$LAKEGATE_ENDPOINT $LAKEGATE_ACCESS_KEY $LAKEGATE_SECRET_KEY")
+    );
     let suggested: Vec<_> = tour.iter().filter(|line| line.starts_with("  lakegate ")).collect();
     assert!(suggested.len() >= 5 && suggested.iter().all(|line| !shell(line).is_empty()), "{tour:#?}");
 

@@ -15,6 +15,7 @@ use super::client::Client;
 use super::output::fields;
 use super::serve::quoted;
 use super::{Context, progress, status};
+use crate::api::signature::REGION;
 use crate::model::{Clock as _, SystemClock, Time, Version};
 use crate::server::{self, Options, Server, Signals};
 
@@ -92,6 +93,9 @@ fn tour(server: &Server, secret: Option<&str>, version: Version, raw_key: &str) 
 Things to try, in another shell:
 
   export LAKEGATE_ENDPOINT={endpoint} LAKEGATE_ACCESS_KEY={access_key} LAKEGATE_SECRET_KEY={secret}
+  export AWS_ENDPOINT_URL={endpoint} AWS_DEFAULT_REGION={REGION}
+  export AWS_ACCESS_KEY_ID=$LAKEGATE_ACCESS_KEY AWS_SECRET_ACCESS_KEY=$LAKEGATE_SECRET_KEY
+  aws s3 ls s3://lake/processed/
   lakegate log --refused
   lakegate rules who raw/source=stripe/entity=customers/
   lakegate rules explain root delete {raw_key}
