@@ -253,8 +253,8 @@ impl Rules {
     }
 }
 
-const WRITTEN_ONCE: &str = "Write under a new name. If this is a retried task, run it under `lakegate txn run`, \
-                            so that only the attempt that succeeds lands.";
+const WRITTEN_ONCE: &str = "Write under a new name. For a retried task, run every attempt under `lakegate txn run`, \
+                            so that only the one that succeeds lands.";
 const UNDELETABLE: &str = "Append instead of overwriting; only `lakegate erase request` can remove a file here.";
 const HELD: &str = "It can change once an admin runs `lakegate hold release`.";
 

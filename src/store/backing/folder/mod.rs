@@ -22,6 +22,8 @@ use crate::model::ByteStream;
 
 /// How much is read or written for each trip to a worker thread.
 const CHUNK_BYTES: usize = 512 << 10;
+/// A body from this size on is not kept in the page cache.
+const LARGE_BYTES: u64 = 4 << 20;
 
 #[derive(Clone)]
 pub struct Folder {
@@ -110,6 +112,7 @@ impl Backing for Folder {
             waiting: Vec::new(),
             waiting_bytes: 0,
             remaining: Remaining(size),
+            is_large: size >= LARGE_BYTES,
         }))
     }
 
@@ -182,17 +185,19 @@ struct Drafting {
     waiting: Vec<Bytes>,
     waiting_bytes: usize,
     remaining: Remaining,
+    is_large: bool,
 }
 
 impl Drafting {
     async fn flush(&mut self) -> Outcome<Draft> {
         let mut draft = self.draft.take().ok_or_else(|| Fault::unavailable("an earlier write failed"))?;
-        let waiting = std::mem::take(&mut self.waiting);
+        let (waiting, is_large) = (std::mem::take(&mut self.waiting), self.is_large);
         self.waiting_bytes = 0;
         blocking(move || {
-            let start = draft.file.stream_position()?;
             waiting.iter().try_for_each(|bytes| draft.file.write_all(bytes))?;
-            sync::start_writing_out(&draft.file, start);
+            if is_large {
+                sync::write_behind(&draft.file);
+            }
             Ok(draft)
         })
         .await
@@ -213,7 +218,14 @@ impl Writer for Drafting {
 
     async fn finish(mut self: Box<Self>) -> Outcome<String> {
         self.remaining.require_none()?;
-        let draft = self.flush().await?;
-        self.publisher.run(Work::Draft(blocking(|| draft.finish()).await?, self.naming)).await
+        let (draft, is_large) = (self.flush().await?, self.is_large);
+        let finish = move || {
+            let draft = draft.finish()?;
+            if is_large {
+                sync::write_behind(&draft.file);
+            }
+            Ok(draft)
+        };
+        self.publisher.run(Work::Draft(blocking(finish).await?, self.naming)).await
     }
 }

@@ -55,13 +55,13 @@ impl Syncs {
     }
 }
 
-/// Has the disk begin on a file's bytes from `start` on, so that its sync finds little left to wait for.
-pub fn start_writing_out(file: &File, start: u64) {
-    // Linux answers this advice by writing dirty pages out, and keeps them cached.
+/// Has the disk begin on what was written, so that the file's sync finds little left to wait for, and gives up the pages
+/// that are on the disk already, so that a large upload does not push the catalog out of the page cache.
+pub fn write_behind(file: &File) {
     #[cfg(target_os = "linux")]
-    let _ = rustix::fs::fadvise(file, start, None, rustix::fs::Advice::DontNeed);
+    let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
     #[cfg(not(target_os = "linux"))]
-    let _ = (file, start);
+    let _ = file;
 }
 
 /// Side by side, since a sync mostly waits.
