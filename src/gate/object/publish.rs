@@ -52,7 +52,7 @@ impl Gate {
             false => Vetted::default(),
         };
         let staged = if let Supply::Staged(staged) = supply { Some(staged) } else { None };
-        let mut tx = self.store.begin_at(&address, staged).await?;
+        let mut tx = self.store.begin_at(&address, &(&object).into()).await?;
         let placed = self.place(&mut tx, write, &address, &object, supply, &vetted).await;
         let (refusal, existing) = match tx.conclude(placed).await? {
             Placed::Done(entry) => {

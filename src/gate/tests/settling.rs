@@ -112,3 +112,15 @@ async fn a_write_that_outlives_its_request_leaves_nothing_behind() {
         assert_eq!(stored, [("sandbox/taken".to_owned(), b"first".to_vec())].into(), "{at}");
     }
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_write_waits_for_a_stalled_rival_only_if_their_bytes_differ() {
+    let (clock, second) = (ManualClock::at("2026-05-01T12:00:00Z"), Duration::from_secs(1));
+    let bucket = MemoryBacking::new(clock.clone());
+    let lake = TestLake::open(MemoryKv::new(), bucket.clone(), clock, None).await.unwrap();
+    *bucket.delay.lock() = Some(60 * second);
+    tokio::time::timeout(second, lake.put(&lake.root, "sandbox/a", b"same")).await.unwrap_err();
+    *bucket.delay.lock() = None;
+    tokio::time::timeout(second, lake.put(&lake.root, "sandbox/a", b"other")).await.unwrap_err();
+    tokio::time::timeout(second, lake.put(&lake.root, "sandbox/a", b"same")).await.unwrap().unwrap();
+}

@@ -173,13 +173,18 @@ impl Store {
         Err(stranger_at(address))
     }
 
-    /// Begins the `Tx` that will publish at `address`. A writer whose bytes are about to show there goes first, or
-    /// else direct readers of the bucket could see the loser's bytes at a write-once key.
-    pub async fn begin_at(&self, address: &Address, staged: Option<&Staged>) -> Result<Tx> {
+    /// Begins the `Tx` that will publish at `address`. A writer whose other bytes are about to show there goes first,
+    /// or else direct readers of the bucket could see the loser's bytes at a write-once key.
+    pub async fn begin_at(&self, address: &Address, ours: &Print) -> Result<Tx> {
+        let would_differ = |pending: &Pending| match pending.step {
+            Step::Streaming => false,
+            // Among these are this writer's own claim, and that of a gateway that died with the same request.
+            Step::Writing(theirs) => theirs.sha256.is_none() || theirs.sha256 != ours.sha256,
+            Step::Deleting => true,
+        };
         for _ in 0..GIVE_WAY_TIMES {
             let tx = self.begin().await?;
-            let pending = SLOTS.at(address).get(&tx).await?.and_then(|slot| slot.pending);
-            let rival = pending.filter(|it| it.step != Step::Streaming && Some(it.id) != staged.map(Staged::content));
+            let rival = SLOTS.at(address).get(&tx).await?.and_then(|slot| slot.pending).filter(would_differ);
             match rival {
                 Some(rival) if self.is_at_work(&tx, rival.id).await? => drop(tx),
                 _ => return Ok(tx),
