@@ -3,7 +3,9 @@
 import contextlib
 import os
 import random
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from botocore.exceptions import ClientError
@@ -16,6 +18,8 @@ KILLS = int(os.environ.get("LAKEGATE_KILLS", "3"))
 SEED = int(os.environ.get("LAKEGATE_SEED", "1"))
 # Every check reads the whole lake, so a long run starts a new one now and then.
 KILLS_PER_LAKE = 20
+# On PostgreSQL a lake mostly waits for the lease of the gateway that was killed.
+LAKES_AT_ONCE = 5
 # With next to no history, whatever blob outlives the load is a leak.
 RULES = ZONES + 'history = "1s"\n'
 
@@ -40,10 +44,14 @@ def assert_no_blob_is_leaked(lake, load, exact):
 @pytest.mark.parametrize("setup", ["redb-folder", "sled-folder", "postgres-folder", "redb-minio"])
 def test_kill_9_loses_nothing(start_gateway, request, setup):
     engine, store = setup.split("-")
-    for first in range(0, KILLS, KILLS_PER_LAKE):
-        catalog = request.getfixturevalue("postgres").new_database() if engine == "postgres" else engine
-        backing = request.getfixturevalue("minio").new_bucket() if store == "minio" else None
-        lake = start_gateway(catalog=catalog, backing=backing, rules=RULES)
+    postgres = request.getfixturevalue("postgres") if engine == "postgres" else None
+    minio = request.getfixturevalue("minio") if store == "minio" else None
+    starting = threading.Lock()
+
+    def kill_a_lake(first):
+        with starting:
+            catalog = postgres.new_database() if postgres else engine
+            lake = start_gateway(catalog=catalog, backing=minio and minio.new_bucket(), rules=RULES)
         load = Load(lake.root, SEED * KILLS + first)
         moments = random.Random(SEED * KILLS + first)
 
@@ -64,3 +72,6 @@ def test_kill_9_loses_nothing(start_gateway, request, setup):
 
         assert_no_blob_is_leaked(lake, load, exact=engine != "postgres" and store == "folder")
         lake.stop()
+
+    with ThreadPoolExecutor(LAKES_AT_ONCE if postgres else 1) as pool:
+        list(pool.map(kill_a_lake, range(0, KILLS, KILLS_PER_LAKE)))
