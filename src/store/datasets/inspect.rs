@@ -141,8 +141,8 @@ impl Stored<'_> {
         })
     }
 
-    /// Streams the `head` of the file to the parser, and then its `tail`. The first bytes often show that it is not text,
-    /// so the rest is fetched only when the parser asks for it.
+    /// Streams the `head` of the file to the parser, and then its `tail`. The first bytes often show that it is not
+    /// text, so the rest is fetched only when the parser asks for it.
     async fn text(&self, head: Range<u64>, tail: Bytes, limit: u64) -> Result<io::Result<Profile>> {
         let first = head.end.min(TAIL_BYTES);
         let ((sender, chunks), (ask, asked)) = (mpsc::channel(2), oneshot::channel());

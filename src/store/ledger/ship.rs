@@ -76,7 +76,8 @@ impl Store {
 }
 
 impl Tx {
-    /// As `finish`, but returns only once the ledger in the bucket has the commit, so that no rebuilt catalog can lack it.
+    /// As `finish`, but returns only once the ledger in the bucket has the commit, so that no rebuilt catalog can lack
+    /// it.
     pub async fn finish_shipped(self) -> Result<()> {
         let (store, version) = (self.store.clone(), self.head.version);
         self.finish().await?;

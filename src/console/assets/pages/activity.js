@@ -147,12 +147,13 @@ function jobs() {
 }
 
 function refusals(query) {
+  const verdict = (it) => (it.waived ? badge(`${it.code} (waived)`, "warn") : badge(it.code, "bad"));
   return paged(
     () => items("/refusals", { ...query, limit: 200 }),
     [
       ["When", (it) => when(it.time), "tight"],
       ["Who", (it) => stack(it.principal, it.address), "tight"],
-      ["Refusal", (it) => stack(it.waived ? badge(`${it.code} (waived)`, "warn") : badge(it.code, "bad"), it.action), "tight"],
+      ["Refusal", (it) => stack(verdict(it), it.action), "tight"],
       ["Key and reason", (it) => stack(path(it.key), it.message)],
     ],
     empty("No refusals to show", "Requests that the rules turn down are listed here with their reasons."),

@@ -1,6 +1,6 @@
 //! Signed requests to S3 for what `object_store` has no call: it supplies the credentials.
 //!
-//! Reads come this way too, since its own derive a signing key each time.
+//! Reads come this way too, because it would derive a signing key for each.
 
 use std::ops::Range;
 use std::sync::Arc;

@@ -55,8 +55,8 @@ impl Syncs {
     }
 }
 
-/// Has the disk begin on what was written, so that the file's sync finds little left to wait for, and gives up the pages
-/// that are on the disk already, so that a large upload does not push the catalog out of the page cache.
+/// Has the disk begin on what was written, so that the file's sync finds little left to wait for, and gives up the
+/// pages that are on the disk already, so that a large upload does not push the catalog out of the page cache.
 pub fn write_behind(file: &File) {
     #[cfg(target_os = "linux")]
     let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);

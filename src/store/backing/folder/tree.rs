@@ -44,7 +44,8 @@ pub struct Draft {
 }
 
 impl Draft {
-    /// Follows the last write. The kernel's own stamp is coarse and inodes are reused, so two files could share an ETag.
+    /// Follows the last write. The kernel's own stamp is coarse and inodes are reused, so two files could share an
+    /// ETag.
     pub fn stamp(&self) -> io::Result<()> {
         self.file.set_modified(SystemTime::now())
     }
