@@ -124,3 +124,20 @@ async fn a_write_waits_for_a_stalled_rival_only_if_their_bytes_differ() {
     tokio::time::timeout(second, lake.put(&lake.root, "sandbox/a", b"other")).await.unwrap_err();
     tokio::time::timeout(second, lake.put(&lake.root, "sandbox/a", b"same")).await.unwrap().unwrap();
 }
+
+#[tokio::test(start_paused = true)]
+async fn a_writer_that_was_given_up_does_not_take_its_successor_for_a_stranger() {
+    let (clock, second) = (ManualClock::at("2026-05-01T12:00:00Z"), Duration::from_secs(1));
+    let (kv, bucket) = (MemoryKv::new(), MemoryBacking::new(clock.clone()));
+    let stalled = TestLake::open(kv.clone(), bucket.clone(), clock.clone(), None).await.unwrap();
+    *bucket.delay.lock() = Some(60 * second);
+    let take_over = async {
+        tokio::time::sleep(second).await;
+        *bucket.delay.lock() = None;
+        let next = TestLake::open(kv, bucket.clone(), clock, None).await.unwrap();
+        next.put(&next.root, "sandbox/a", b"next").await.unwrap();
+        next.catch_up().await;
+    };
+    let (late, ()) = tokio::join!(stalled.put(&stalled.root, "sandbox/a", b"late"), take_over);
+    assert_eq!(late.unwrap_err().code, Code::ServiceUnavailable);
+}

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Address, Code, Id, Result};
+use crate::model::{Address, Code, Error, Id, Result};
 use crate::store::catalog::Table;
 use crate::store::{Store, Tx};
 
@@ -47,7 +47,7 @@ impl Writing {
         if INTENTS.of(self.id).exists(tx).await? {
             return Ok(());
         }
-        Err(Code::ServiceUnavailable.because("this gateway stalled, and the upload was given up; send it again"))
+        Err(given_up())
     }
 
     /// From here on, the caller's own rows answer for the bytes.
@@ -55,6 +55,10 @@ impl Writing {
         self.require_unrevoked(tx).await?;
         INTENTS.of(self.id).set(tx, None)
     }
+}
+
+pub(super) fn given_up() -> Error {
+    Code::ServiceUnavailable.because("this gateway stalled, and the upload was given up; send it again")
 }
 
 impl Drop for Writing {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::content::{PARTS, StoredPart};
 use super::intake::BLOCK_BYTES;
-use super::intent::{Aim, INTENTS, Writing};
+use super::intent::{Aim, INTENTS, Writing, given_up};
 use super::slot::{Pending, Step};
 use super::{BLOBS, CONTENT, Content, Hashes, Intake, Place, Print, SLOTS, Slot, drop_part, own_path};
 use crate::model::{Address, Code, Digest, Error, Id, Metadata, Object, Origin, Part, Payload, Result, Tags};
@@ -131,7 +131,7 @@ impl Store {
                     (ready, hashes)
                 }
                 Err(Fault::Unholdable) => return self.write_blob(Body::Flowing(intake)).await,
-                Err(Fault::Exists) => return Err(stranger_at(address)),
+                Err(Fault::Exists) => return self.vacate_slot(address, &writing).await.and(Err(stranger_at(address))),
                 Err(fault) => return Err(fault.into()),
             },
         };
@@ -223,15 +223,16 @@ impl Store {
         tx.finish().await
     }
 
-    /// Gives back a claim under which nothing was written.
+    /// Gives back a claim under which nothing was written. If the claim was lost meanwhile, whatever is at the key may
+    /// be another writer's and not a stranger's, so this fails.
     async fn vacate_slot(&self, address: &Address, writing: &Writing) -> Result<()> {
         let mut tx = self.begin().await?;
         INTENTS.of(writing.id).delete(&mut tx);
-        if let Some(mut slot) = SLOTS.at(address).get(&tx).await? {
-            slot.pending.take_if(|pending| pending.id == writing.id);
-            slot.save(&mut tx, address)?;
-        }
-        tx.finish().await
+        let mut slot = SLOTS.at(address).get(&tx).await?.unwrap_or_default();
+        let claim = slot.pending.take_if(|pending| pending.id == writing.id);
+        slot.save(&mut tx, address)?;
+        tx.finish().await?;
+        claim.map(drop).ok_or_else(given_up)
     }
 
     async fn write_blob(&self, body: Body) -> Result<Staged> {
