@@ -79,6 +79,8 @@ impl Rules {
             return Err(Code::ImmutableObject.because(format!("{on} can never be written again: {why}")));
         }
         match (by, op, facts.committed) {
+            // No name was absorbed then.
+            (_, Op::Trim, _) => Err(beyond_authority(attempt)),
             (Authority::Erasure(_), _, _) => {
                 let is_meant = match require_approval(facts.erasure, on.key, now)?.by_row {
                     true => op == Op::Erase || op.writes() && facts.committed.is_some(),
@@ -102,7 +104,8 @@ impl Rules {
                     None => Ok(()),
                 }
             }
-            _ => Ok(()),
+            (_, Op::Write { .. } | Op::Delete, None) | (_, Op::Tag | Op::Hash | Op::Retire, _) => Ok(()),
+            (_, Op::Upload | Op::Stage { .. } | Op::Erase, _) => Err(beyond_authority(attempt)),
         }
     }
 }

@@ -1,28 +1,27 @@
 //! Judges an entry before a replay applies it, by the lake as the entry before left it. Hashes and signatures show who
 //! wrote an entry; this shows whether it was allowed. A violation is noted, and the entry still applies.
 
+mod records;
+
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use crate::model::{
-    Action, Address, BucketId, Error, Id, Object, ObjectKey, RESERVED_PREFIX, Result, Time, Version, limits,
+    Address, BucketId, Error, Object, ObjectKey, Origin, RESERVED_PREFIX, Result, Time, Version, limits,
 };
 use crate::rules::{ADMISSION, Authority, Kind, Op, Resource, Rules};
 use crate::store::catalog::{
-    ENDED, ERASURES, Erasure, ErasureStep, ErasureTarget, FindingKind, LIVE, Policy, Signer, Table, VIOLATIONS,
-    Violation, rules_at,
+    ENDED, ERASURES, ErasureTarget, FindingKind, LIVE, Policy, Table, VIOLATIONS, Violation, merged_into,
 };
-use crate::store::ledger::{self, Change, Header, Line, Record, segment};
+use crate::store::ledger::{Change, Header, Line, Record, segment};
 use crate::store::wait::LATEST;
-use crate::store::{Proposal, Tx, erasure_wait, unless_refused};
+use crate::store::{Proposal, Tx, unless_refused};
 
 /// The highest version of the admission that a replayed entry had. A later entry cannot choose a lower one.
 const REPLAYED_ADMISSION: Table<u32> = Table::new("replayed-admission");
 
 /// A change is admitted before its entry gets a time; in a large commit, long before.
 const ADMISSION_LEAD: Duration = Duration::from_mins(15);
-/// The same for an erasure's `not_before`, which is worked out just before its approval is recorded.
-const APPROVAL_LEAD: Duration = Duration::from_mins(1);
 
 struct Judge<'a> {
     tx: &'a Tx,
@@ -31,11 +30,15 @@ struct Judge<'a> {
     admission: u32,
     by: Authority,
     time: Time,
-    /// The current files that the entry records as erased, with what takes their place; and those that it writes off.
+    /// What the gateway took the time to be.
+    clock: Time,
+    /// The current files that the entry records as erased, with what takes their place.
     erased: HashMap<&'a str, Option<&'a Object>>,
-    lost: HashSet<&'a str>,
-    /// The merged files that lose rows because the entry changes the names that they absorbed.
+    /// The current files and the old versions that it acknowledges as missing.
+    lost: HashSet<(&'a str, Option<Version>)>,
+    /// The files that it says it takes rows out of, and those that have the rows of a name that it changes.
     trimmed: HashSet<&'a str>,
+    absorbing: HashSet<ObjectKey>,
 }
 
 impl Tx {
@@ -50,9 +53,12 @@ impl Tx {
         if header.admission > Some(ADMISSION) {
             refusals.push((segment::FOLDER.to_owned(), "needs a newer lakegate to judge it".to_owned()));
         }
+        if header.time < self.head.time || header.clock.is_some() && believed_clock(header, self.head.time).is_none() {
+            refusals.push((segment::FOLDER.to_owned(), "has a time that cannot follow the entry before".to_owned()));
+        }
         match unless_refused(self.store.policy_at(&self.head, self, bounded(header.time)).await)? {
             Ok(policy) => {
-                let judge = Judge::new(self, &policy, header, admission, changes);
+                let judge = Judge::new(self, &policy, header, admission, changes).await?;
                 refusals.extend(judge.refusals(changes).await?);
                 losses.extend(changes.iter().filter_map(|change| judge.loss(change)));
             }
@@ -75,7 +81,13 @@ impl Tx {
 }
 
 impl<'a> Judge<'a> {
-    fn new(tx: &'a Tx, policy: &'a Policy, header: &'a Header, admission: u32, changes: &'a [Change]) -> Self {
+    async fn new(
+        tx: &'a Tx,
+        policy: &'a Policy,
+        header: &'a Header,
+        admission: u32,
+        changes: &'a [Change],
+    ) -> Result<Self> {
         let (mut erased, mut lost, mut erasure) = (HashMap::new(), HashSet::new(), None);
         let mut trimmed = HashSet::new();
         for change in changes {
@@ -86,9 +98,17 @@ impl<'a> Judge<'a> {
                     erased.extend((it.until == header.version).then(|| (it.key.as_str(), it.after.as_deref())));
                 }
                 Change::Record(Record::Acknowledge { finding, .. }) if finding.kind == FindingKind::Missing => {
-                    lost.extend(finding.until.is_none().then_some(finding.key.as_str()));
+                    lost.insert((finding.key.as_str(), finding.until));
                 }
                 _ => {}
+            }
+        }
+        let mut absorbing = HashSet::new();
+        for change in if trimmed.is_empty() { &[] } else { changes } {
+            if let Change::Put { bucket, key, .. } | Change::Delete { bucket, key } = change
+                && bucket.is_main()
+            {
+                absorbing.extend(merged_into(tx, key).await?);
             }
         }
         let who = header.principal.clone();
@@ -96,10 +116,12 @@ impl<'a> Judge<'a> {
             (Some(recorded), _) if admission > 0 => recorded.with_principal(who),
             // An entry without a version of the admission shows its authority only by what it does.
             (_, Some(id)) if admission == 0 => Authority::Erasure(id),
-            _ if admission == 0 && !lost.is_empty() => Authority::Acknowledgement(who),
+            _ if admission == 0 && lost.iter().any(|(_, until)| until.is_none()) => Authority::Acknowledgement(who),
             _ => Authority::Caller(who),
         };
-        Self { tx, policy, header, admission, by, time: bounded(header.time.max(tx.head.time)), erased, lost, trimmed }
+        let time = bounded(header.time.max(tx.head.time));
+        let clock = believed_clock(header, tx.head.time).map_or(time, bounded);
+        Ok(Self { tx, policy, header, admission, by, time, clock, erased, lost, trimmed, absorbing })
     }
 
     /// Each key at which the entry does what it must not, and how.
@@ -146,9 +168,7 @@ impl<'a> Judge<'a> {
             Change::Parts { .. } | Change::Vanished { .. } | Change::Record(_) => return Ok(None),
         };
         let mut outcome = self.admit(&address, op, self.time).await?;
-        for earlier in
-            [Duration::ZERO, ADMISSION_LEAD].map(|lead| bounded(self.header.clock.unwrap_or(self.time)) - lead)
-        {
+        for earlier in [self.clock, self.clock - ADMISSION_LEAD] {
             if outcome.is_err() && self.admit(&address, op, earlier).await?.is_ok() {
                 outcome = Ok(());
             }
@@ -172,7 +192,19 @@ impl<'a> Judge<'a> {
 
     /// How a change that its authority allows disagrees with the rest of its entry, or with the file.
     async fn mismatch(&self, address: &Address, change: &Change) -> Result<Option<&'static str>> {
+        if matches!(self.by, Authority::Acknowledgement(_)) {
+            let until = match change {
+                Change::Collect { until, .. } if *until != self.header.version => Some(*until),
+                _ => None,
+            };
+            if !self.lost.contains(&(&self.policy.name_of(address), until)) {
+                return Ok(Some("the entry does not acknowledge it as missing"));
+            }
+        }
         let replacement = match change {
+            Change::Put { object, modified: Some(_), .. } if object.origin == Origin::Gateway => {
+                return Ok(Some("only a file that was found in the bucket has a time of its own"));
+            }
             Change::Put { object, .. } => Some(&**object),
             Change::Delete { .. } => None,
             Change::Hashed { content, .. } => {
@@ -197,83 +229,13 @@ impl<'a> Judge<'a> {
             Authority::Erasure(_) if self.erased.get(address.key.as_str()) != Some(&replacement) => {
                 Some("the entry does not record that as an erasure")
             }
-            Authority::Acknowledgement(_) if !self.lost.contains(&*self.policy.name_of(address)) => {
-                Some("the entry does not acknowledge it as missing")
+            _ if self.trimmed.contains(address.key.as_str())
+                && !(address.bucket.is_main() && self.absorbing.contains(&address.key)) =>
+            {
+                Some("the entry changes no name that it has absorbed")
             }
             _ => None,
         })
-    }
-
-    async fn judge_record(&self, record: &Record) -> Result<Option<(String, String)>> {
-        let whole = |how: &str| Some((segment::FOLDER.to_owned(), how.to_owned()));
-        Ok(match record {
-            Record::Lake { .. } => whole("opened the ledger a second time"),
-            Record::BucketDelete { bucket } if bucket.is_main() => whole("deleted the main bucket"),
-            Record::ErasureRequest(target) => {
-                let is_repeat = ERASURES.of(target.id).exists(self.tx).await?;
-                let why =
-                    if is_repeat { Some("its id was taken".to_owned()) } else { self.lacks_erase(target).await? };
-                why.map(|why| (target.prefix.clone(), format!("requested erasure {}, but {why}", target.id)))
-            }
-            Record::Erasure { id, step } => self.judge_step(*id, step).await?,
-            _ => None,
-        })
-    }
-
-    async fn judge_step(&self, id: Id, step: &ErasureStep) -> Result<Option<(String, String)>> {
-        let Some(erasure) = ERASURES.of(id).get(self.tx).await? else {
-            return Ok(Some((segment::FOLDER.to_owned(), format!("carried on erasure {id}, which nobody requested"))));
-        };
-        let is_open = erasure.cancelled.is_none() && erasure.ended.is_none();
-        let why = match (step, erasure.not_before, erasure.started) {
-            (ErasureStep::Approve { not_before, .. }, None, None) if is_open => {
-                let due = self.earliest_start(&erasure).await?;
-                if erasure.requested.principal == self.header.principal {
-                    Some("is the one who requested it".to_owned())
-                } else if *not_before < due - APPROVAL_LEAD {
-                    Some(format!("let it start before {due:.0}, when its wait ended"))
-                } else {
-                    self.lacks_erase(&erasure.target).await?
-                }
-            }
-            (ErasureStep::Start, Some(due), None) if is_open => {
-                (self.time < due).then(|| format!("it was not due until {due:.0}"))
-            }
-            (ErasureStep::Cancel, _, None) | (ErasureStep::End { .. }, _, Some(_)) if is_open => None,
-            _ => Some("that step was not its next".to_owned()),
-        };
-        Ok(why.map(|why| (erasure.target.prefix, format!("recorded {} of erasure {id}, but {why}", step.action()))))
-    }
-
-    /// A grant may have ended between the check and the entry.
-    async fn lacks_erase(&self, target: &ErasureTarget) -> Result<Option<String>> {
-        let (who, on) = (&self.header.principal, Resource::main(&target.prefix));
-        let require = if target.exact { Rules::require } else { Rules::require_under };
-        let earlier = self.policy_at(bounded(self.header.clock.unwrap_or(self.time)) - APPROVAL_LEAD).await?;
-        let held = require(&earlier.rules, who, Action::Erase, on);
-        Ok(held.or_else(|_| require(&self.policy.rules, who, Action::Erase, on)).err().map(|refusal| refusal.message))
-    }
-
-    /// When an erasure that this entry approves may start.
-    async fn earliest_start(&self, erasure: &Erasure) -> Result<Time> {
-        let (target, now) = (&erasure.target, bounded(self.header.clock.unwrap_or(self.time)));
-        if self.admission > 0 {
-            let approver = Signer { time: now, ..self.tx.signer(self.header).await? };
-            let wait = unless_refused(erasure_wait(self.tx, erasure, &approver, self.tx.head.version).await)?;
-            return Ok(wait.map_or(now, |wait| wait.until));
-        }
-        // Before that, a delay bound for its own length after its rules ended, and there was no other wait.
-        let (mut due, mut version, mut ended) = (now, self.tx.head.version, now);
-        while let Ok((since, rules)) = unless_refused(rules_at(self.tx, version).await)? {
-            let inner = rules.zones().iter().filter(|zone| target.covers(&zone.prefix));
-            let delays = inner.chain(rules.zone_of(&target.prefix)).filter_map(|zone| zone.erase_delay);
-            due = due.max(ended + delays.max().unwrap_or_default());
-            if since <= Version(1) {
-                break;
-            }
-            (version, ended) = (Version(since.0 - 1), bounded(ledger::stamp(self.tx, since).await?.header()?.time));
-        }
-        Ok(due)
     }
 
     fn loss(&self, change: &Change) -> Option<String> {
@@ -309,6 +271,11 @@ fn unreadable_rules(mistake: Error) -> (String, String) {
         segment::FOLDER.to_owned(),
         format!("set rules that cannot be read, so nothing after it is judged: {}", mistake.message),
     )
+}
+
+/// A gateway records its clock only when that is behind, and then gives the entry the time of the one before.
+fn believed_clock(header: &Header, before: Time) -> Option<Time> {
+    header.clock.filter(|clock| *clock < before && header.time == before)
 }
 
 fn bounded(time: Time) -> Time {
