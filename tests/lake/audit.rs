@@ -233,18 +233,14 @@ fn only_a_checkpoint_catches_a_history_that_was_rewritten_or_rolled_back() {
 
 #[test]
 fn a_catalog_that_was_edited_is_told_from_the_ledger() {
-    let mut lake = audited();
+    let mut lake = Setup::new().rules(RULES).engine("sled").start();
     lake.root.put(&raw("a"), "a").ok();
     lake.stop();
-    let file = fs::read_dir(lake.path("lakegate-data")).unwrap().flatten().map(|it| it.path());
-    let catalog = redb::Database::open(file.into_iter().find(|it| it.to_string_lossy().ends_with("redb")).unwrap());
-    let (catalog, key) = (catalog.unwrap(), [b"live:\0\0\0\0\0\0\0\0", raw("a").as_bytes()].concat());
-    let write = catalog.begin_write().unwrap();
-    let mut rows = write.open_table(redb::TableDefinition::<&[u8], &[u8]>::new("catalog")).unwrap();
-    let row = String::from_utf8(rows.remove(&key[..]).unwrap().unwrap().value().to_vec()).unwrap();
-    rows.insert(&key[..], row.replace("\"root\"", "\"etl\"").as_bytes()).unwrap();
-    drop(rows);
-    write.commit().unwrap();
+    let catalog = sled::open(lake.path("lakegate-data/catalog.sled")).unwrap();
+    let key = [b"live:\0\0\0\0\0\0\0\0", raw("a").as_bytes()].concat();
+    let row = String::from_utf8(catalog.get(&key).unwrap().unwrap().to_vec()).unwrap();
+    catalog.insert(key, row.replace("\"root\"", "\"etl\"").as_bytes()).unwrap();
+    catalog.flush().unwrap();
     drop(catalog);
     lake.resume();
     assert_eq!(findings(lake.cli("audit verify")), [format!("ledger {}", raw("a"))]);
