@@ -101,7 +101,6 @@ def rate(keys: Sequence[Key], seconds: int) -> float:
 
 def counts(leader: Server, far: Key, relay: Distance) -> list[list[str]]:
     """`far` is of a gateway that does not lead, so that the relay sees little but the requests' own work."""
-    assert leader.gateway
     prefix = f"processed/{secrets.token_hex(4)}/"
 
     def fewest(work: Callable[[], object]) -> list[Trip]:
@@ -111,16 +110,25 @@ def counts(leader: Server, far: Key, relay: Distance) -> list[list[str]]:
     put_all(leader.key, names(REPLACED, prefix), BODY)
     leader.settle()
     listing = fewest(lambda: far.s3.list_objects_v2(Bucket=far.bucket, Prefix=prefix, Delimiter="/"))
-    transaction, job = leader.gateway.begin(leader.key, "--replace", prefix)
-    put_all(job, names(REPLACED, prefix), BODY)
+
+    def replacing() -> Callable[[], None]:
+        assert leader.gateway
+        leader.settle()
+        transaction, job = leader.gateway.begin(leader.key, "--replace", prefix)
+        put_all(job, names(REPLACED, prefix), BODY)
+        return lambda: commit(far, transaction)
+
+    # All that the gateway asks meanwhile is counted, so the fewest has the least of its heartbeats.
+    trips, last = min(len(relay.during(replacing())) for _ in range(3)), replacing()
     with Bystander(leader.key) as other:
         began = time.perf_counter()
-        trips, seconds = relay.during(lambda: commit(far, transaction)), time.perf_counter() - began
+        last()
+        seconds = time.perf_counter() - began
     leader.settle()
     return [
         ["Round trips for a PUT", f"{len(put)}, and {most_under_lock(put)} under the lock"],
         ["Round trips for a listing of 100 folders", str(len(listing))],
-        [f"A commit that replaces {REPLACED:,} files", f"{len(trips)} round trips, {seconds:.2f} s; {other}"],
+        [f"A commit that replaces {REPLACED:,} files", f"{trips} round trips, {seconds:.2f} s; {other}"],
     ]
 
 

@@ -130,7 +130,7 @@ def seaweedfs(parent: Path) -> Iterator[Server]:
 
 @contextmanager
 def garage(parent: Path) -> Iterator[Server]:
-    """One node, with fsync on."""
+    """One node, with fsync and TCP_NODELAY on."""
     folder, port, rpc = subfolder(parent, "garage"), free_port(), f"127.0.0.1:{free_port()}"
     key = Key(f"http://127.0.0.1:{port}", f"GK{secrets.token_hex(12)}", secrets.token_hex(32))
     settings = folder / "garage.toml"
@@ -151,7 +151,9 @@ def garage(parent: Path) -> Iterator[Server]:
     def command(*arguments: str) -> str:
         return run("garage", "-c", settings, *arguments).stdout.strip()
 
-    with Process(["garage", "-c", settings, "server"], folder / "garage.log", {"RUST_LOG": "warn"}) as process:
+    run("cc", "-shared", "-fPIC", "-o", folder / "nodelay.so", Path(__file__).parent.with_name("nodelay.c"))
+    env = {"RUST_LOG": "warn", "LD_PRELOAD": str(folder / "nodelay.so")}
+    with Process(["garage", "-c", settings, "server"], folder / "garage.log", env) as process:
         process.wait_until(lambda: is_listening(port), "Garage listened")
         command("layout", "assign", "-z", "here", "-c", "50G", command("node", "id", "-q").partition("@")[0])
         command("layout", "apply", "--version", "1")
