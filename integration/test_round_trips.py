@@ -8,6 +8,7 @@ import pytest
 
 from harness.distance import at_distance, most_under_lock, requests
 from harness.gateway import ZONES, grant
+from harness.process import eventually
 from harness.provider import run_provider, session_key
 
 RULES = ZONES + grant("etl", "list read write delete", "processed/*")
@@ -68,6 +69,38 @@ def test_postgresql_is_asked_a_few_times_whatever_the_number_of_files(far):
     trips = relay.during(lambda: replies.append(key.api("POST", f"transactions/{transaction}/commit")))
     assert (replies[0][1]["written"], replies[0][1]["deleted"]) == (200, 200)
     assert len(about_files(trips)) <= 20
+
+
+def test_no_work_on_many_files_holds_the_lock_for_a_round_trip_each(start_gateway, postgres, minio):
+    url, bucket, names = postgres.new_database(), minio.new_bucket(), [f"{n}.csv" for n in range(60)]
+    with at_distance(postgres.port, 0) as relay:
+        catalog = url.replace(f":{postgres.port}/", f":{relay.port}/")
+        lake = start_gateway(
+            catalog=catalog, backing=bucket, rules=RULES + '[zones.brief]\nprefix = "brief/"\nhistory = "1s"\n'
+        )
+
+        def transaction(end):
+            id, job = lake.begin(lake.root)
+            put_all(job, [f"brief/{name}" for name in names])
+            lake.run("txn", end, id)
+
+        def delete(folder):
+            lake.root.s3.delete_objects(Bucket="lake", Delete={"Objects": [{"Key": folder + name} for name in names]})
+
+        def delete_and_collect():
+            delete("brief/")
+            eventually(lambda: len(lake.cli_lines("log", "--action", "collect")) == len(names), "history was collected")
+
+        def scratch():
+            put_all(lake.root, [f"processed/j/_temporary/0/{name}" for name in names])
+            delete("processed/j/_temporary/0/")
+
+        def adopt():
+            put_all(bucket, [f"processed/old/{name}" for name in names])
+            lake.run("adopt", "processed/old/", "--hash")
+
+        for work in [lambda: transaction("abort"), lambda: transaction("commit"), delete_and_collect, scratch, adopt]:
+            assert most_under_lock(relay.during(lambda work=work: (work(), lake.settle()))) <= 30, work
 
 
 def test_a_session_asks_postgresql_no_more_often_than_a_key(far, tmp_path):

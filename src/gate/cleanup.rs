@@ -32,7 +32,10 @@ pub async fn drain_once(gate: &Gate) -> Result<bool> {
     let mut budget = limits::PAGE;
     for id in DRAINING.row().first(&tx, 64).await?.into_iter().map(|found| found.value) {
         for overlay in [Overlay::Changes(id), Overlay::TransactionScratch(id)] {
-            for found in overlay.layers().first(&tx, budget).await? {
+            let layers = overlay.layers().first(&tx, budget).await?;
+            let files = layers.iter().filter_map(|found| found.value.clone().into_entry());
+            tx.read_ahead_of_releasing(&files.map(|entry| entry.object.content).collect::<Vec<_>>()).await?;
+            for found in layers {
                 tx.lift(&overlay, &found.address()?).await?;
                 budget -= 1;
             }

@@ -18,6 +18,7 @@ const PASS: &str = "LGTABLE.";
 const TOKEN: &str = "LGTOKEN.";
 const SECRET_BYTES: usize = 20;
 
+#[derive(Clone)]
 pub struct Pass {
     owner: String,
     /// Set if the owner is a session.

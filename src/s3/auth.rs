@@ -13,6 +13,8 @@ use crate::model::{Clock as _, SystemClock, Time};
 /// A signature that held. Its key may still be revoked, or its transaction closed.
 pub struct Signed {
     pub access_key: String,
+    /// Present when the key is one that came with an Iceberg table.
+    pub pass: Option<Pass>,
     pub form: Form,
     /// Present when the body's chunks carry signatures of their own.
     pub signer: Option<Signer>,
@@ -22,8 +24,9 @@ pub async fn authenticate(gate: &Gate, head: &Head) -> S3Result<Signed> {
     let claim = Claim::of(head)?;
     let form = Form::of(head)?;
     let signed_at = signing_time(head, &claim)?;
-    let secrets = match Pass::of(claim.access_key) {
-        Some(pass) => gate.pass_secrets(claim.access_key, &pass).await?,
+    let pass = Pass::of(claim.access_key);
+    let secrets = match &pass {
+        Some(pass) => gate.pass_secrets(claim.access_key, pass).await?,
         None => gate.secrets(claim.access_key).await?,
     };
     require_current(&claim, signed_at, SystemClock.now())?;
@@ -54,7 +57,7 @@ pub async fn authenticate(gate: &Gate, head: &Head) -> S3Result<Signed> {
         let signature = |path| key.sign(Canonical { method, path, query, headers, signed_headers, payload });
         if paths.into_iter().any(|path| sigv4::is_signature(claim.signature, signature(path))) {
             let signer = form.signs_chunks().then(|| Signer::new(key, claim.signature));
-            return Ok(Signed { access_key: claim.access_key.to_owned(), form, signer });
+            return Ok(Signed { access_key: claim.access_key.to_owned(), pass, form, signer });
         }
     }
     Err(s3_error!(

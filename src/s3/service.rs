@@ -49,19 +49,18 @@ impl Service {
     }
 
     /// A failure's response has a `model::Error` in its extensions.
-    pub async fn call(&self, request: http::Request<Body>, sender: Sender, request_id: &str) -> Response {
-        let (parts, body) = request.into_parts();
+    pub async fn call(&self, request: http::Request<Body>, sender: Sender) -> Response {
+        let ((parts, body), request_id) = (request.into_parts(), sender.request_id.clone());
         let source = Inbound::new(body);
         // An empty body gets no `100 Continue`, and botocore then misreads the next response on the connection.
         let skips_continue = source.is_finished() && parts.headers.contains_key(EXPECT);
         let mut operation = Operation("Unknown");
         let mut response = match self.admit(parts, source.clone(), sender, &mut operation).await {
             Ok((call, route)) if route.is_slow() => {
-                let request_id = request_id.to_owned();
                 with_keep_alive(Box::pin(async move { answer(run(&call, route).await, &request_id) })).await
             }
-            Ok((call, route)) => answer(run(&call, route).await, request_id),
-            Err(error) => error::response(&error, request_id),
+            Ok((call, route)) => answer(run(&call, route).await, &request_id),
+            Err(error) => error::response(&error, &request_id),
         };
         response.extensions_mut().insert(operation);
         if skips_continue || !source.is_finished() {
@@ -82,7 +81,7 @@ impl Service {
         head.adopt_query_headers()?;
         let route = Route::of(&head).inspect(|route| *operation = Operation(route.name));
         let (gate, token) = (self.gate.clone(), head.header(SESSION_TOKEN));
-        let pass = signed.as_ref().ok().and_then(|signed| Pass::of(&signed.access_key));
+        let pass = signed.as_ref().ok().and_then(|signed| signed.pass.clone());
         let error = match signed {
             Ok(signed) => {
                 let presented = Presented { access_key: &signed.access_key, token };
@@ -120,8 +119,8 @@ pub fn parse_domain(text: &str) -> Result<Arc<str>> {
 }
 
 async fn run(call: &Call, route: &Route) -> Reply {
-    if let Some(pass) = Pass::of(&call.signed.access_key) {
-        return Box::pin(tables::serve(call, route.name, &pass)).await;
+    if let Some(pass) = &call.signed.pass {
+        return Box::pin(tables::serve(call, route.name, pass)).await;
     }
     let reply = async { guard::check_features(&call.head).map(|()| (route.run)(call))?.await }.await;
     let failure = reply.as_ref().err().map(error::as_model);

@@ -125,7 +125,7 @@ impl Dispatcher {
         } else if api::sts::is_addressed(&request) && !front_ends.s3.is_virtual_hosted(request.headers()) {
             Box::pin(api::sts::answer(&front_ends.gate, request, &sender)).await
         } else {
-            front_ends.s3.call(request, sender, id).await
+            front_ends.s3.call(request, sender).await
         };
         drop(place);
 

@@ -2,15 +2,19 @@
 
 use std::collections::BTreeSet;
 
-use super::Store;
 use super::admit::unless_refused;
-use super::catalog::{Ended, KEPT, PINS, Policy, TAGS, Tag};
+use super::bytes::SLOTS;
+use super::catalog::{Ended, KEPT, PINS, Policy, TAGS, Tag, history_of};
 use super::commit::Commit;
 use super::grace::GRACES;
-use super::kv::Source;
+use super::kv::{Source, Wanted};
 use super::lease::Leases;
+use super::{Store, Tx};
 use crate::model::{Principal, Result, Time, Version};
 use crate::rules::{Authority, Op, Permit};
+
+/// Of each key. Folding keeps most keys' history shorter.
+const VERSIONS_READ_AHEAD: usize = 32;
 
 /// Everything that decides whether a past entry may go.
 struct Needs {
@@ -46,6 +50,26 @@ impl Needs {
     }
 }
 
+impl Tx {
+    /// Old versions lie all over the lake, so reading their neighbours would not find the next.
+    async fn read_ahead_of_collecting(&mut self, versions: &[Ended]) -> Result<()> {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
+        let addresses: BTreeSet<_> = versions.iter().map(|ended| &ended.address).collect();
+        let row = |ended: &Ended| history_of(&ended.address).number(ended.until.0);
+        let rows = versions.iter().flat_map(|it| [row(it).into_key(), KEPT.ended(&it.address, it.until).into_key()]);
+        let keys = rows.chain(addresses.iter().map(|address| SLOTS.at(address).into_key())).collect();
+        let ranges = addresses.iter().map(|address| history_of(address).span(&[])).collect();
+        self.fetch_ahead(Wanted { keys, ranges, folders: None, limit: VERSIONS_READ_AHEAD }).await?;
+        let mut contents = Vec::new();
+        for ended in versions {
+            contents.extend(row(ended).get(self).await?.map(|past| past.entry.object.content));
+        }
+        self.read_ahead_of_releasing(&contents).await
+    }
+}
+
 impl Store {
     /// One pass over the kept history. Gives how many entries it collected.
     pub async fn collect_once(&self) -> Result<usize> {
@@ -60,6 +84,7 @@ impl Store {
                 continue;
             }
             let mut tx = self.begin().await?;
+            tx.read_ahead_of_collecting(&free).await?;
             let (needs, mut commit) = (self.needs(&tx, tx.head()).await?, Commit::by(Principal::gateway()));
             let mut is_first = BTreeSet::new();
             for ended in free {

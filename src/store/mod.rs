@@ -26,7 +26,7 @@ mod wait;
 
 use std::collections::HashSet;
 use std::ops::Deref;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::sync::{Arc, OnceLock};
 
 use ed25519_dalek::SigningKey;
@@ -59,6 +59,8 @@ pub struct Shared {
     pub node: Id,
     group: Arc<tokio::sync::Mutex<Option<Group>>>,
     hints: Hints,
+    /// False while the last heartbeat found another gateway in the lead.
+    may_lead: AtomicBool,
     /// When and why the catalog last failed a write, until one succeeds.
     write_fault: Mutex<Option<(tokio::time::Instant, Error)>>,
     /// The compiled policy, with the stamp of the head it was read under.
@@ -108,6 +110,7 @@ impl Store {
             clock,
             group: Arc::default(),
             hints: Hints::default(),
+            may_lead: AtomicBool::new(true),
             write_fault: Mutex::default(),
             policy: RwLock::default(),
             writing: Mutex::default(),

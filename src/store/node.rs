@@ -3,6 +3,7 @@
 //! The lease is checked inside the `Tx` that relies on it, so a leader that stalled can record nothing. An embedded
 //! catalog has one gateway, and needs none of these rows.
 
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -46,6 +47,7 @@ impl Store {
         if leads {
             LEADER.row().put(&mut tx, &Lease { node: self.node, until: now + LEADER_TERM, logged })?;
         }
+        self.may_lead.store(leads, Ordering::Relaxed);
         tx.conclude(Ok(leads)).await
     }
 
@@ -78,8 +80,9 @@ impl Store {
         Ok(leases.iter().map(|lease| lease.logged).fold(own.min(self.now() - NEWCOMER_LAG), Time::min))
     }
 
+    /// Only its own heartbeat gives a gateway the lead, so the others need not ask.
     pub async fn is_leader(&self) -> Result<bool> {
-        self.leads_in(self.rows()).await
+        Ok(self.may_lead.load(Ordering::Relaxed) && self.leads_in(self.rows()).await?)
     }
 
     async fn leads_in(&self, source: &dyn Source) -> Result<bool> {

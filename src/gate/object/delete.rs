@@ -1,6 +1,6 @@
 //! Deletes one key or many, as one commit.
 
-use std::collections::HashSet;
+use std::collections::{BTreeSet, HashSet};
 
 use super::judge::{Judged, Write};
 use super::publish::lay;
@@ -23,10 +23,12 @@ impl Gate {
         bucket: &str,
         keys: Vec<(ObjectKey, Conditions)>,
     ) -> Result<Vec<Result<()>>> {
-        self.site_at(caller, bucket, &keys.iter().map(|(key, _)| key).collect::<Vec<_>>()).await?;
+        let site = self.site_at(caller, bucket, &keys.iter().map(|(key, _)| key).collect::<Vec<_>>()).await?;
+        let rows: BTreeSet<_> =
+            keys.iter().flat_map(|(key, _)| self.rows_for(&caller.access_key, Some(&site.address(key)))).collect();
         let mut trims = Trims::new(self);
         loop {
-            let mut tx = self.store.begin().await?;
+            let mut tx = self.store.begin_reading(rows.iter().cloned().collect()).await?;
             let outcomes = self.delete_in(&mut tx, caller, bucket, &keys, &mut trims).await;
             let outcomes = tx.conclude(outcomes).await;
             if !trims.prepare().await? {

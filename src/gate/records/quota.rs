@@ -30,7 +30,7 @@ impl Quota {
         self.row(who).update(tx, |open| *open = open.saturating_sub(1)).await
     }
 
-    fn row(&self, who: &Principal) -> Row<u64> {
+    pub fn row(&self, who: &Principal) -> Row<u64> {
         OPEN.row().name(self.kind).bytes(who.as_str())
     }
 }

@@ -8,7 +8,7 @@ use super::plan::{AHEAD_ROWS, Plan, is_flag, under};
 use crate::gate::Gate;
 use crate::gate::identity::{OwnCaller, transaction_key};
 use crate::gate::preparation::Preparation;
-use crate::gate::records::{Committed, READS, State, TRANSACTIONS, Transaction};
+use crate::gate::records::{Committed, READS, State, TRANSACTIONS, Transaction, quota};
 use crate::model::{Action, Address, BucketId, Code, Id, Result};
 use crate::rules::{Authority, Op, Resource};
 use crate::store::catalog::{ABSORBED, Edge, KEYS, LIVE, Overlay, Policy, RETIRED};
@@ -99,7 +99,7 @@ async fn publish(
     ready: &mut Preparation<'_>,
 ) -> Result<Option<Committed>> {
     let (policy, overlay) = (tx.policy().await?, Overlay::Changes(id));
-    let own_rows =
+    let mut own_rows =
         vec![TRANSACTIONS.of(id).into_key(), overlay.usage_row(), KEYS.row().bytes(&caller.access_key).into_key()];
     let (ranges, limit) = (vec![overlay.layers().span(&[]), READS.of(id).span(&[])], AHEAD_ROWS);
     tx.fetch_ahead(Wanted { keys: own_rows.clone(), ranges, folders: None, limit }).await?;
@@ -107,6 +107,8 @@ async fn publish(
     if transaction.result.is_some() {
         return Ok(transaction.result);
     }
+    own_rows.push(KEYS.row().bytes(&transaction.owner_key).into_key());
+    own_rows.push(quota::TRANSACTIONS.row(&transaction.principal).into_key());
     require_live_key(gate, tx, id).await?;
     let usage = overlay.usage(tx).await?;
     let plan = Plan::of(tx, &policy, &transaction, rowless).await?;

@@ -6,8 +6,8 @@ use super::found::{HEADERS, RETAGGED};
 use super::slot::{Occupant, SLOTS};
 use crate::model::{Address, BucketId, Code, Digest, Encryption, Id, Object, Origin, Part, Result};
 use crate::store::Tx;
-use crate::store::catalog::Table;
-use crate::store::kv::Source;
+use crate::store::catalog::{MERGES, Table};
+use crate::store::kv::{Source, Wanted};
 use crate::store::packed::READINGS;
 
 pub const BLOBS: &str = "_lakegate/blobs/";
@@ -206,6 +206,16 @@ impl Tx {
         let content =
             content.ok_or_else(|| Code::NoSuchKey.because("the source was deleted while it was being copied"))?;
         Ok(Content { references: content.references + 1, ..content })
+    }
+
+    /// Reads in one round trip what giving up references to all of these will.
+    pub async fn read_ahead_of_releasing(&mut self, contents: &[Id]) -> Result<()> {
+        if !self.store.is_shared() {
+            return Ok(());
+        }
+        let keys = contents.iter().flat_map(|id| [CONTENT.of(*id).into_key(), MERGES.of(*id).into_key()]).collect();
+        let ranges = contents.iter().map(|id| parts_span(*id)).collect();
+        self.fetch_ahead(Wanted { keys, ranges, folders: None, limit: 1 }).await
     }
 
     pub(in crate::store) async fn release(&mut self, id: Id) -> Result<()> {

@@ -15,7 +15,7 @@ use super::table::{Table, decode, encode};
 use super::tx::Tx;
 use crate::model::{Error, Result, Time};
 use crate::store::Store;
-use crate::store::kv::{Batch, Known, Turn, Wanted};
+use crate::store::kv::{Batch, Eager, Known, Turn, Wanted};
 
 /// Written only to see whether writing works.
 const PROBE: Table<Time> = Table::new("probe");
@@ -91,7 +91,7 @@ impl Store {
             Some(stored) => stored.map(|bytes| decode(bytes)).transpose()?,
             None => HEAD.row().get(&*turn).await?,
         };
-        let head = head.unwrap_or_default();
+        let (head, turn) = (head.unwrap_or_default(), if is_shared { Box::new(Eager::new(turn)) } else { turn });
         *group = Some(Group { turn, known, writes: Batch::new(), head, stored_head: head, waiters: Vec::new() });
         Ok((group, head))
     }

@@ -118,6 +118,10 @@ impl Known {
         other.spans.into_iter().for_each(|(from, to)| self.cover(from, to));
     }
 
+    pub(super) fn rows(&self) -> usize {
+        self.rows.len()
+    }
+
     /// None if the row is not known.
     pub fn get(&self, key: &[u8]) -> Option<Option<&Vec<u8>>> {
         self.span_before(key).filter(|(_, end)| key < end.as_slice()).map(|_| self.rows.get(key))

@@ -11,13 +11,11 @@ use parking_lot::{Mutex, RwLock};
 
 use super::embedded::Disk;
 use super::journal::Journal;
-use super::{Batch, Cause, FORMAT, Overlaid, Pair};
+use super::{Batch, Cause, FORMAT, HEAD, Overlaid, Pair};
 use crate::model::random;
 
 /// Names the journal's generation while there is a journal. It lies above every range that is scanned.
 const GENERATION: &[u8] = b"\xFF\xFF\xFF\xFFjournal";
-/// The row that is read first, so that its format is the catalog's.
-const HEAD: &[u8] = b"head:";
 
 pub struct Journaled<D> {
     engine: D,

@@ -4,6 +4,8 @@
 //! keeps its own versions.
 
 mod ahead;
+mod block;
+mod eager;
 mod embedded;
 mod journal;
 mod journaled;
@@ -27,6 +29,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub use self::ahead::{Ahead, Folders, Known, Partial, Wanted};
+pub use self::eager::Eager;
 use self::embedded::Embedded;
 pub(super) use self::embedded::is_disk_full;
 use self::journaled::Journaled;
@@ -38,6 +41,8 @@ use crate::model::{Code, Error, Result};
 
 /// The version of the catalog's stored form, and the first byte of each value that is written.
 pub const FORMAT: u8 = 3;
+/// The row that is read first, so that its format is the catalog's.
+const HEAD: &[u8] = b"head:";
 
 /// What keeps the catalog.
 #[derive(Clone, PartialEq, Eq)]
