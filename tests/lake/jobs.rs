@@ -165,6 +165,42 @@ fn no_job_that_reports_success_is_lost_to_another() {
 }
 
 #[test]
+fn the_clean_up_of_a_job_that_was_taken_for_dead_spares_its_rival_or_makes_it_fail() {
+    for is_seen in [false, true] {
+        let lake = Lake::start();
+        let etl = lake.user("etl");
+        let [silent, rival] = jobs(&etl);
+        let (_, last) = (silent.task(0), silent.task(1));
+        move_tasks(&etl, 1);
+        rival.task(0);
+        rename(&etl, &last, &final_key(&last));
+        if is_seen {
+            rival.task(1);
+        }
+        clean_up(&etl);
+        let left = rival.task(2);
+        if is_seen {
+            etl.copy(&left, &final_key(&left)).refused(400, "JobConflict").saying("run it again");
+        } else {
+            commit(&etl);
+        }
+        assert_eq!((files_of(&lake, &silent), files_of(&lake, &rival)), (2, if is_seen { 0 } else { 2 }));
+    }
+}
+
+#[test]
+fn a_task_that_commits_again_has_lost_nothing() {
+    let lake = Lake::start();
+    let etl = lake.user("etl");
+    let [job] = jobs(&etl);
+    let (_, first) = (job.task(0), job.task(1));
+    etl.delete(&first).ok();
+    job.task(1);
+    commit(&etl);
+    assert_eq!((files_of(&lake, &job), lake.cli("log --refused").lines().len()), (2, 0));
+}
+
+#[test]
 fn what_is_not_certain_is_published_at_once_and_logged() {
     let lake = Lake::start();
     let etl = lake.user("etl");

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::output::{Output, due_row};
+use super::output::{Due, Output, due_row};
 use super::scratch::{Committer, Role, Scratch};
 use crate::gate::Gate;
 use crate::gate::identity::Caller;
@@ -100,6 +100,12 @@ impl<'a> Deletes<'a> {
                     } else {
                         job.is_broken = true;
                     }
+                } else if job.committer == Committer::Rename
+                    && !due.is_copied
+                    && !was_sent_again(tx, &scratch, entry).await?
+                {
+                    job.lost += 1;
+                    due_row(who, key).put(tx, &Due { waiting: 0, is_lost: true, ..due })?;
                 }
             }
         }

@@ -7,7 +7,7 @@ use crate::gate::Gate;
 use crate::gate::identity::Caller;
 use crate::gate::records::{State, Transaction};
 use crate::gate::site::Site;
-use crate::model::{Entry, Id, ObjectKey, Result};
+use crate::model::{Code, Entry, Id, ObjectKey, Result};
 use crate::rules::Route;
 use crate::store::Tx;
 use crate::store::catalog::LIVE;
@@ -53,6 +53,12 @@ impl<'k> Move<'k> {
             let published = LIVE.at(&site.address(key)).get(tx).await?;
             return Ok(Some(Self { holder: None, published, source, output, at, due }));
         }
+        if output.jobs[at].lost > 0 {
+            return Err(Code::JobConflict.because(
+                "some of this job's files were deleted before it had moved them, as by the clean-up of another job in \
+                 the same _temporary folder; run it again, under `lakegate txn run` if jobs overlap",
+            ));
+        }
         if scratch.role == Role::Attempt {
             output.give_up(gate, caller, at, "its committer uses algorithm 2, which moves files as each task ends");
         } else if due.is_none() {
@@ -62,6 +68,10 @@ impl<'k> Move<'k> {
         }
         let holder = output.holder(gate, tx, caller, at).await?;
         (output.jobs[at].is_superseded, output.jobs[at].active) = (false, tx.now());
+        // This job was taken for dead, and is about to clean up the folder that it shares with those which came after.
+        for later in output.jobs[at + 1..].iter_mut().filter(|it| it.root == scratch.root && !it.is_moving()) {
+            later.is_superseded = true;
+        }
         output.save(tx).await?;
         Ok(Some(Self { holder, published: None, source, output, at, due }))
     }

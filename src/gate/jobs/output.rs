@@ -53,6 +53,9 @@ pub struct Job {
     pub is_plain: bool,
     /// Whether it has lost a file, so that it must fail.
     pub is_broken: bool,
+    /// The files of finished tasks that were deleted before their move, and that no later attempt has made good.
+    #[serde(default)]
+    pub lost: u64,
     pub transaction: Option<Id>,
 }
 
@@ -63,6 +66,9 @@ pub struct Due {
     pub waiting: u64,
     /// Whether it was copied to a key that no committer would choose.
     pub is_copied: bool,
+    /// Whether it is gone, and counts among its job's `lost`.
+    #[serde(default)]
+    pub is_lost: bool,
 }
 
 /// The scratch file that an upload's completion moves.
@@ -90,7 +96,7 @@ impl Job {
     }
 
     pub fn is_over(&self, now: Time) -> bool {
-        let is_owed = self.is_plain && self.is_moving();
+        let is_owed = self.is_plain && self.is_moving() || self.lost > 0;
         self.active + if self.has_scratch() || is_owed { limits::IDLE } else { 10 * limits::JOB_SILENCE } < now
     }
 
@@ -165,6 +171,7 @@ impl Output {
             is_superseded: false,
             is_plain: false,
             is_broken: false,
+            lost: 0,
             transaction: None,
         });
         Ok(self.jobs.len() - 1)
@@ -199,6 +206,20 @@ impl Output {
             }
         }
         Ok(keys)
+    }
+
+    /// A task that commits again deletes the files of its earlier attempt first, so those are no loss.
+    pub async fn make_good(&mut self, tx: &mut Tx, at: usize, task_folder: &str) -> Result<()> {
+        let (job, mut pages) = (&mut self.jobs[at], due_row(&self.principal, task_folder).pages());
+        while job.lost > 0
+            && let Some(page) = pages.next(tx).await?
+        {
+            for found in page.iter().filter(|found| found.value.is_lost && found.value.job == job.id) {
+                due_row(&self.principal, &format!("{task_folder}{}", String::from_utf8_lossy(&found.rest))).delete(tx);
+                job.lost = job.lost.saturating_sub(1);
+            }
+        }
+        Ok(())
     }
 
     /// Whether a dynamic overwrite has a file waiting in this partition, given below the output.

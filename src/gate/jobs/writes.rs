@@ -65,6 +65,9 @@ pub async fn note_written(
         None => output.add(tx, &scratch).await?,
     };
     note_alive(gate, tx, caller, &mut output, at, &scratch).await?;
+    if scratch.role == Role::Due {
+        output.make_good(tx, at, scratch.folder).await?;
+    }
     match (scratch.role, due_row(who, key).get(tx).await?) {
         (Role::Attempt, _) => output.jobs[at].attempts += u64::from(before.is_none()),
         (_, Some(due)) if due.job == output.jobs[at].id => {
@@ -74,7 +77,7 @@ pub async fn note_written(
         }
         _ => {
             let waiting = uploads.map_or(1, |uploads| uploads.len() as u64);
-            due_row(who, key).put(tx, &Due { job: output.jobs[at].id, waiting, is_copied: false })?;
+            due_row(who, key).put(tx, &Due { job: output.jobs[at].id, waiting, is_copied: false, is_lost: false })?;
             for upload in uploads.unwrap_or_default() {
                 named_row(who, *upload).put(tx, &Named { source: key.clone(), time: tx.now() })?;
             }
@@ -145,7 +148,8 @@ async fn holds_any(tx: &Tx, transaction: Option<Id>, prefix: &str) -> Result<boo
 async fn rescue(gate: &Gate, tx: &mut Tx, caller: &Caller, output: &mut Output, moved: usize) -> Result<()> {
     let root = &output.jobs[moved].root;
     let Some(at) = output.jobs[..moved].iter().rposition(|job| {
-        job.committer == Committer::Rename && job.root == *root && job.due > 0 && job.attempts == 0 && !job.is_moving()
+        let is_whole = job.due > 0 && job.attempts == 0 && job.lost == 0;
+        job.committer == Committer::Rename && job.root == *root && is_whole && !job.is_moving()
     }) else {
         return Ok(());
     };
