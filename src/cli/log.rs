@@ -118,12 +118,16 @@ impl Row for LogLine {
 }
 
 impl Row for Refusal {
-    const HEADER: &[&str] = &["TIME", "PRINCIPAL", "OPERATION", "CODE", "KEY", "REASON"];
+    const HEADER: &[&str] = &["TIME", "PRINCIPAL", "OPERATION", "CODE", "KEY"];
     const NONE: &str = "No refusal matches.";
 
     fn cells(&self) -> Vec<String> {
         let Request { time: at, principal, action, key, .. } = self.request.clone();
-        vec![time(at), principal.to_string(), action, self.label(), key, self.message.replace('\n', " ")]
+        vec![time(at), principal.to_string(), action, self.label(), key]
+    }
+
+    fn remark(&self) -> &str {
+        &self.message
     }
 }
 

@@ -31,7 +31,7 @@ mod txn_run;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{CommandFactory as _, Parser, Subcommand};
+use clap::{Args as _, CommandFactory as _, FromArgMatches as _, Parser, Subcommand};
 
 use self::client::{Client, Connection};
 use self::output::Output;
@@ -167,9 +167,20 @@ fn duration(text: &str) -> crate::model::Result<String> {
     crate::model::units::parse_duration(text).map(|_| text.to_owned())
 }
 
+/// Commands that call no gateway take the options for one, which may come from variables, and do not show them.
+fn command_line() -> clap::Command {
+    let connection = Connection::augment_args(clap::Command::new("connection"));
+    let offline = |command: clap::Command| command.args(connection.get_arguments().map(|it| it.clone().hide(true)));
+    Cli::command()
+        .mut_subcommand("audit", |audit| audit.mut_subcommand("check", offline))
+        .mut_subcommand("rules", |rules| rules.mut_subcommand("check", offline))
+        .mut_subcommand("completions", offline)
+        .mut_subcommand("openapi", offline)
+}
+
 /// Runs the command that the process's arguments name: 0 when done, 1 when refused or failed, 2 for wrong usage.
 pub fn run() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = Cli::from_arg_matches(&command_line().get_matches()).unwrap_or_else(|error| error.exit());
     let cx = Context { out: Output::new(cli.json), connection: cli.connection };
     let outcome = tokio::runtime::Runtime::new().map_err(anyhow::Error::from).and_then(|runtime| {
         let outcome = runtime.block_on(cli.command.run(&cx));
@@ -222,7 +233,7 @@ mod tests {
 
     #[test]
     fn every_command_has_an_example_that_parses() {
-        Cli::command().debug_assert();
+        command_line().debug_assert();
         check_examples(&Cli::command(), "lakegate");
     }
 }

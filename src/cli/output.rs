@@ -16,6 +16,7 @@ use crate::model::{Error, Time};
 
 /// The keys that an error lists for people. JSON has all that the gateway sent.
 const KEYS_SHOWN: usize = 20;
+const REMARK_WIDTH: usize = 100;
 
 /// An item of a list.
 pub trait Row: Serialize {
@@ -24,6 +25,11 @@ pub trait Row: Serialize {
     const NONE: &str;
 
     fn cells(&self) -> Vec<String>;
+
+    /// Text that is too long for a cell. It is set below the row.
+    fn remark(&self) -> &str {
+        ""
+    }
 }
 
 pub struct Output {
@@ -68,7 +74,10 @@ impl Output {
                 rows.iter().map(serde_json::to_string).collect::<Result<Vec<_>, _>>()?.join("\n")
             } else {
                 let header = is_empty.then(|| T::HEADER.iter().map(ToString::to_string).collect());
-                columns(header.into_iter().chain(rows.iter().map(Row::cells)), &mut widths)
+                let table = columns(header.into_iter().chain(rows.iter().map(Row::cells)), &mut widths);
+                let remarks = is_empty.then_some("").into_iter().chain(rows.iter().map(Row::remark));
+                let lines = table.lines().zip(remarks).map(|(line, remark)| line.to_owned() + &indented(remark));
+                lines.collect::<Vec<_>>().join("\n")
             };
             self.line(&text)?;
             is_empty = false;
@@ -153,6 +162,21 @@ fn columns(rows: impl Iterator<Item = Vec<String>>, widths: &mut Vec<u16>) -> St
         column.set_padding((0, GAP)).set_constraint(at_least);
     }
     table.trim_fmt()
+}
+
+/// Lines to add to another, broken between words.
+fn indented(text: &str) -> String {
+    let (mut lines, mut width) = (String::new(), REMARK_WIDTH);
+    for word in text.split_whitespace() {
+        let length = word.chars().count() + 1;
+        if width + length > REMARK_WIDTH {
+            lines.push_str("\n   ");
+            width = 3;
+        }
+        lines.extend([" ", word]);
+        width += length;
+    }
+    lines
 }
 
 /// Spells out control characters, but those in `keep`, and the marks that reverse text. The form is JSON's, so

@@ -40,7 +40,7 @@ pub use self::background::Pace;
 pub use self::bucket::BucketInfo;
 pub use self::identity::{Caller, OwnCaller, Presented};
 pub use self::nearest::nothing_under;
-pub use self::object::{Description, Found, ListQuery, Listing};
+pub use self::object::{Description, Found, ListQuery, Listing, Recording};
 pub use self::pass::{PASS_LIFETIME, Pass, Vended};
 pub use self::records::{Committed, DiffLine, State, Transaction};
 pub use self::sign_in::{Authorization, Credentials, ProviderInfo};

@@ -22,7 +22,9 @@ impl Rules {
         let class = if deletes_committed { self.zones.classify_committed(on) } else { self.zones.classify(on) };
         let zone = self.zones.at(on);
         let (route, mut waived) = match by {
-            Authority::Caller(_) if op == Op::Trim => self.admit_trim(attempt, facts).map(|()| (Route::Lake, None))?,
+            _ if op == Op::Trim && by.changes_names() => {
+                self.admit_trim(attempt, facts).map(|()| (Route::Lake, None))?
+            }
             Authority::Caller(who) => self.admit_request(who, attempt, class, facts)?,
             _ => self.admit_own_work(attempt, facts).map(|()| (Route::Lake, None))?,
         };
@@ -54,6 +56,7 @@ impl Rules {
                     None => {}
                 }
             }
+            (Authority::Adoption(_), _) if facts.is_absorbed => require_unheld(facts.hold)?,
             // New files may arrive under a hold, and a hash or a tag changes none.
             (Authority::Caller(_) | Authority::Adoption(_), _) => {}
             (Authority::Outside, None) if op.writes() => {}

@@ -57,7 +57,11 @@ impl Rules {
     /// The checks of the dataset that a file belongs to.
     pub fn checks_at<'a>(&'a self, on: Resource<'a>) -> impl Iterator<Item = &'a Check> + Clone {
         let dataset = if self.checks.is_empty() { None } else { dataset_of(on) };
-        self.checks.iter().filter(move |check| dataset.is_some_and(|dataset| names_dataset(&check.on, dataset)))
+        dataset.into_iter().flat_map(|dataset| self.checks_of(dataset))
+    }
+
+    pub fn checks_of<'a>(&'a self, dataset: &'a str) -> impl Iterator<Item = &'a Check> + Clone {
+        self.checks.iter().filter(move |check| names_dataset(&check.on, dataset))
     }
 
     pub fn checks(&self) -> &[Check] {

@@ -8,7 +8,7 @@ impl Rules {
     pub(super) fn admit_own_work(&self, attempt: &Attempt, facts: &Facts) -> Result<()> {
         use Authority::{Acknowledgement, Adoption, Compaction, Copy, Erasure, Expiry, History, Outside};
         let &Attempt { by, on, op, now, .. } = attempt;
-        let adds = op.writes() && facts.committed.is_none();
+        let adds = op.writes() && (facts.committed.is_none() || facts.is_absorbed);
         let require = |action| self.require(&by.principal(), action, on);
         match (by, op) {
             (History, Op::Collect { ended }) if self.history_has_ended(on, ended, now) => Ok(()),

@@ -28,6 +28,11 @@ pub enum Authority {
 }
 
 impl Authority {
+    /// Whether it brings a client's own change to a name, which must then reach that name's rows in a merged file.
+    pub fn changes_names(&self) -> bool {
+        matches!(self, Self::Caller(_) | Self::Adoption(_) | Self::Outside)
+    }
+
     /// Whom the ledger names.
     pub fn principal(&self) -> Principal {
         match self {

@@ -38,6 +38,11 @@ impl S3Error {
         let status = StatusCode::from_u16(status).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
         Self { code, status, message, cause: None, header: None }
     }
+
+    /// The same answer, which the logs have under `code`.
+    pub fn logged_as(self, code: Code) -> Self {
+        Self { cause: Some(Box::new(code.because(&self.message))), ..self }
+    }
 }
 
 impl std::fmt::Display for S3Error {

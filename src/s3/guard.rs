@@ -146,7 +146,7 @@ pub fn check_features(head: &Head) -> S3Result<()> {
             _ if feature.contains("server-side-encryption") => s3_error!(
                 NotImplemented,
                 "{name} is not supported: the gateway reads and moves files by itself, so it cannot use a key that \
-                 only the client has. Ask for aws:kms instead"
+                 only the client has. Leave it out; the backing store's own encryption, if it has one, then applies"
             ),
             _ if feature.contains("object-lock") => {
                 s3_error!(NotImplemented, "{name} asks for Object Lock; use an immutable zone or a hold instead")

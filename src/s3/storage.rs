@@ -5,7 +5,7 @@ use base64::prelude::{BASE64_STANDARD, Engine as _};
 use super::error::{S3Result, s3_error};
 use super::head::Head;
 use super::reply::{Response, set};
-use crate::model::{Cipher, Encryption, Metadata, STANDARD_CLASS, STORAGE_CLASS};
+use crate::model::{Cipher, Code, Encryption, Metadata, STANDARD_CLASS, STORAGE_CLASS};
 
 const CLASSES: [&str; 9] = [
     STANDARD_CLASS,
@@ -24,13 +24,17 @@ const CONTEXT_BYTES: usize = 8 << 10;
 
 /// Makes `metadata` name what the request asks for. As at AWS, a copy inherits neither from its source.
 pub fn apply(head: &Head, metadata: &mut Metadata) -> S3Result<()> {
-    Encryption::set(encryption(head)?.as_ref(), metadata);
+    let encryption = encryption(head).map_err(|malformed| malformed.logged_as(Code::EncryptionRefused))?;
+    Encryption::set(encryption.as_ref(), metadata);
     metadata.remove(STORAGE_CLASS);
     match head.header(STORAGE_CLASS) {
         None | Some(STANDARD_CLASS) => {}
         Some(class) if CLASSES.contains(&class) => _ = metadata.insert(STORAGE_CLASS.to_owned(), class.to_owned()),
         Some(other) => {
-            return Err(s3_error!(InvalidStorageClass, "{other:?} is no storage class; use {}", CLASSES.join(", ")));
+            return Err(s3_error!(
+                InvalidStorageClass,
+                "{other:?} is no storage class; name none, or one that the backing store has, such as {STANDARD_CLASS}"
+            ));
         }
     }
     Ok(())
@@ -42,7 +46,12 @@ pub fn is_asked_for(head: &Head) -> bool {
 
 fn encryption(head: &Head) -> S3Result<Option<Encryption>> {
     let [cipher, key, context, bucket_key] = Encryption::HEADERS.map(|name| head.header(name));
-    let unknown = |name| s3_error!(InvalidArgument, "{name:?} is no encryption; use AES256, aws:kms or aws:kms:dsse");
+    let unknown = |name| {
+        s3_error!(
+            InvalidArgument,
+            "{name:?} is no encryption; name none, or one that the backing store has, such as AES256"
+        )
+    };
     let cipher = cipher.map(|name| Cipher::named(name).ok_or_else(|| unknown(name))).transpose()?;
     let bucket_key = bucket_key.map(|value| value.to_ascii_lowercase().parse::<bool>()).transpose();
     let bucket_key =

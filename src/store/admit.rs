@@ -97,10 +97,8 @@ impl Policy {
             Op::Stage { .. } => conditions.if_match.is_some() || in_transaction && conditions.if_none_match.is_some(),
             _ => matches!(op, Op::Write { .. } | Op::Delete),
         };
-        let absorbed = match by {
-            Authority::Caller(_) if may_be_absorbed && committed.is_none() => absorbed_entry(source, address).await?,
-            _ => None,
-        };
+        let is_open = by.changes_names() && may_be_absorbed && committed.is_none();
+        let absorbed = if is_open { absorbed_entry(source, address).await? } else { None };
         let facts = Facts {
             visible: visible.or(absorbed.as_ref().filter(|_| !is_cleared)),
             committed: committed.or(absorbed.as_ref()),

@@ -38,8 +38,8 @@ pub struct Checkup<'a> {
     pub freshness: Option<Duration>,
     /// Whether its files may not be rewritten where they lie.
     pub immutable: bool,
-    /// Whether the files that share a folder are different tables, which must not be merged.
-    pub separate_tables: bool,
+    /// Whether a compaction would merge files in any of the `crowded` partitions.
+    pub mergeable: bool,
     pub now: Time,
 }
 
@@ -135,11 +135,18 @@ impl Checkup<'_> {
         format!("`lakegate compact {}{flags}`", self.name)
     }
 
-    /// Only those that a compaction in place would merge.
+    /// The partitions with several small files, the emptiest first. None if the zone or the format rules out a merge.
+    pub fn crowded(&self) -> Vec<&PartitionSize> {
+        let has_format = self.tally.formats().iter().any(|format| ["parquet", "jsonl"].contains(&format.as_str()));
+        let mut crowded: Vec<_> =
+            self.partitions.iter().filter(|partition| partition.small > 1 && has_format && !self.immutable).collect();
+        crowded.sort_by_key(|partition| partition.files);
+        crowded
+    }
+
     fn small_files(&self) -> Option<HealthFinding> {
-        let can_merge = self.tally.formats().iter().any(|format| ["parquet", "jsonl"].contains(&format.as_str()));
-        let small: u64 = self.partitions.iter().map(|partition| partition.small).filter(|small| *small > 1).sum();
-        if small == 0 || !can_merge || self.immutable || self.separate_tables {
+        let small: u64 = self.crowded().iter().map(|partition| partition.small).sum();
+        if small == 0 || !self.mergeable {
             return None;
         }
         let (files, percent, target) = (self.tally.files, limits::SMALL_PERCENT, show_size(self.target_size));

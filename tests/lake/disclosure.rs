@@ -155,6 +155,21 @@ fn an_eraser_who_may_not_read_gets_the_same_answers_whether_or_not_the_value_is_
 }
 
 #[test]
+fn why_an_erasure_left_a_file_is_told_only_to_those_who_read_or_audit_it() {
+    let lake = lake_with(&(grant("ann", "erase", "raw/*") + &grant("bob", "erase", "raw/*")));
+    lake.root.put(&raw("renamed.jsonl"), "{\"mail\":\"present\"}\n").ok();
+    lake.root.put(&raw("torn.jsonl"), "{\"email\":").ok();
+    let (ann, bob) = (lake.user("ann"), lake.user("bob"));
+    let request = lake.cli_as(&ann, "erase request raw/ --where email=present --reason asked").json();
+    let id = request["id"].as_str().unwrap();
+    lake.cli_as(&bob, "erase approve").arg(id).run().fails("");
+    let left = |who: &Client| lake.cli_as(who, "erase show").arg(id).json()["left"]["named"].take();
+    let (hidden, told) = (left(&ann), left(&lake.root));
+    assert_eq!(column(hidden.as_array().unwrap(), "why"), ["the reason needs the read or the audit action"; 2]);
+    assert!(told[0]["why"] != told[1]["why"] && told[0]["why"] != hidden[0]["why"], "{told}");
+}
+
+#[test]
 fn a_transaction_names_no_key_that_its_viewer_may_not_list() {
     let lake = lake_with(&(grant("blind", "write delete", "processed/*") + &grant("ops", "admin", "*")));
     let (blind, ops) = (lake.user("blind"), lake.user("ops"));

@@ -4,6 +4,7 @@ mod support;
 
 mod access;
 mod admission;
+mod advice;
 mod api;
 mod audit;
 mod checks;

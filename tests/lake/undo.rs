@@ -17,7 +17,10 @@ fn a_revert_undoes_one_commit_and_leaves_the_later_ones() {
     let version = etl.commit(&id).ok().json()["version"].clone();
     etl.put("processed/t/later", "x").ok();
 
-    lake.cli(&format!("revert v{first}")).run().fails("processed/t/replaced changed after");
+    lake.cli(&format!("revert v{first}"))
+        .run()
+        .fails("processed/t/replaced changed after")
+        .fails(&format!("back to v{version}"));
     lake.cli_as(&lake.user("bi"), &format!("revert {version}")).run().fails("AccessDenied");
     let before = etl.list("processed/");
     let plan = lake.cli(&format!("restore processed/t --at v{first} --dry-run")).json();
@@ -29,6 +32,8 @@ fn a_revert_undoes_one_commit_and_leaves_the_later_ones() {
     }
     assert_eq!(etl.list("processed/"), ["processed/t/deleted", "processed/t/later", "processed/t/replaced"]);
     assert_eq!(etl.read("processed/t/replaced"), "old");
+    let undone = lake.cli("watch --once").lines().pop().unwrap()["version"].clone();
+    lake.cli(&format!("revert v{version}")).run().fails(&format!("v{undone} has reverted it already"));
     lake.root.put(&raw("a"), "x").ok();
     lake.cli(&format!("revert v{}", lake.version())).run().fails("ImmutableObject");
 }

@@ -94,7 +94,15 @@ impl TakeCheckpoint {
             }
         };
         draft.fill(text.as_bytes())?;
-        cx.out.one(&checkpoint, |it| format!("Wrote a checkpoint of {} to {}.{remark}", it.version, self.out.display()))
+        cx.out.one(&checkpoint, |it| {
+            let covers = it.note.as_ref().map(|note| format!(" It covers {}.", start_of_ledger(note.size)));
+            format!(
+                "Wrote a checkpoint of {} to {}.{}{remark}",
+                it.version,
+                self.out.display(),
+                covers.unwrap_or_default()
+            )
+        })
     }
 }
 
@@ -155,10 +163,15 @@ impl Check {
     }
 }
 
+/// A note and a proof name no version. They count changes, of which one version can have many.
+fn start_of_ledger(size: u64) -> String {
+    format!("the ledger's first {}", count(size, "change"))
+}
+
 fn describe(proven: &Proven, local: Option<&Path>) -> String {
     let (lake, verdict) = (("Lake", proven.lake.to_string()), ("Verdict", "OK: the proof holds".to_owned()));
     let whose = if proven.carried { "the proof's own, signed by a key that yours vouches for" } else { "yours" };
-    let checkpoint = ("Checkpoint", format!("{}; {whose}", count(proven.tree_size, "change")));
+    let checkpoint = ("Checkpoint", format!("{whose}; it covers {}", start_of_ledger(proven.tree_size)));
     match &proven.fact {
         Fact::File { version, file } => fields([
             lake,
@@ -170,7 +183,7 @@ fn describe(proven: &Proven, local: Option<&Path>) -> String {
             verdict,
         ]),
         Fact::Growth { old_tree_size } => {
-            fields([lake, checkpoint, ("Continues", format!("the first {}", count(*old_tree_size, "change"))), verdict])
+            fields([lake, checkpoint, ("Continues", start_of_ledger(*old_tree_size)), verdict])
         }
     }
 }

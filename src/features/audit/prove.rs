@@ -8,7 +8,7 @@ use crate::gate::typed::typed_key;
 use crate::gate::{Gate, OwnCaller};
 use crate::model::{Action, BucketId, Code, ObjectKey, Result};
 use crate::rules::{Resource, Rules};
-use crate::store::catalog::View;
+use crate::store::catalog::{View, merged_into};
 
 #[derive(Clone, Debug, Serialize, Deserialize, ToSchema)]
 #[serde(deny_unknown_fields)]
@@ -41,14 +41,27 @@ pub async fn prove_file(gate: &Gate, caller: &OwnCaller, request: ProveFile) -> 
         return Err(Code::InvalidArgument.because("only a file of the main bucket has a proof; copy it there"));
     }
     let key = ObjectKey::new(on.key)?;
-    // A mistyped key should leave no checkpoint in the ledger.
-    let now = View::names_at(BucketId::MAIN, gate.store.head().await?.version);
-    if request.checkpoint.is_none() && now.get(gate.store.rows(), &key).await?.is_none() {
-        return Err(Code::NotFound.because(format!(
-            "there is no file at {key}; check the key, or give a checkpoint from when there was one"
-        )));
-    }
-    file_proof(&gate.store, &key, &given_or_new(gate, caller, request.checkpoint).await?).await
+    let proof = async {
+        // A mistyped key should leave no checkpoint in the ledger.
+        let now = View::names_at(BucketId::MAIN, gate.store.head().await?.version);
+        if request.checkpoint.is_none() && now.get(gate.store.rows(), &key).await?.is_none() {
+            return Err(Code::NotFound.because(format!(
+                "there is no file at {key}; check the key, or give a checkpoint from when there was one"
+            )));
+        }
+        file_proof(&gate.store, &key, &given_or_new(gate, caller, request.checkpoint).await?).await
+    };
+    let absent = match proof.await {
+        Err(absent) if absent.code == Code::NotFound => absent,
+        proof => return proof,
+    };
+    let Some(merged) = merged_into(gate.store.rows(), &key).await?.pop() else { return Err(absent) };
+    let merged =
+        if rules.may_name(&caller.principal, Resource::main(&merged)) { merged.as_str() } else { "another file" };
+    Err(Code::NotFound.because(format!(
+        "a compaction merged {key} into {merged}; prove that file, or give a checkpoint from between the write and \
+         the compaction"
+    )))
 }
 
 pub async fn prove_consistency(gate: &Gate, caller: &OwnCaller, request: ProveConsistency) -> Result<Proof> {

@@ -17,6 +17,7 @@ use std::time::Duration;
 
 use self::order::{check_order, require_known_columns};
 use self::plan::dry_run;
+pub use self::plan::would_merge;
 pub use self::run::{Settings, run_next};
 use self::schedule::queue_due_compactions;
 pub use self::stamp::stamp_of;

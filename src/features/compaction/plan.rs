@@ -9,13 +9,14 @@ use super::convert::{has_other_types, text_schema};
 use super::files::{files_in, files_where, home, lacks_a_copy, lost_in};
 use super::order::{Order, check_order, no_such_dataset, require_known_columns};
 use crate::features::jobs::{
-    Job, JobState, Left, PlannedStep, Progress, contested, each_key, erasing, summary_of, table_format_of,
+    Compaction, Job, JobState, Left, PlannedStep, Progress, contested, each_key, erasing, summary_of, table_format_of,
 };
 use crate::gate::Gate;
-use crate::model::{Address, Code, Copied, Id, MERGED_NAME, ObjectKey, Result, Stamp, Time, Version};
+use crate::model::{Address, Code, Copied, Id, MERGED_NAME, ObjectKey, Principal, Result, Stamp, Time, Version};
 use crate::rules::{Op, Rules};
 use crate::store::catalog::Table;
 use crate::store::kv::Source;
+use crate::store::unless_refused;
 use crate::tabular::rewrite::{Aim, Choice, File, Folding, Lifted, Pile, extension};
 use crate::tabular::{Schema, partition_date};
 
@@ -265,4 +266,18 @@ pub fn output_key(pile: &Pile, id: Id, number: usize) -> Result<ObjectKey> {
 
 fn merged_name(folder: &str, id: Id, number: usize, extension: &str) -> String {
     format!("{folder}{MERGED_NAME}{id}-{number:05}{extension}")
+}
+
+/// Whether a plain compaction would now take files in any of the dataset's folders. It stops at the first.
+pub async fn would_merge(gate: &Gate, dataset: &str, folders: Vec<String>) -> Result<bool> {
+    let request = Compaction { dataset: dataset.to_owned(), ..Compaction::default() };
+    let Ok(order) = unless_refused(check_order(gate, &request, &Principal::gateway()).await)? else { return Ok(false) };
+    let partitions = folders.into_iter().map(|folder| Partition { folder, sources: Vec::new() }).collect();
+    let plan = Plan { job: gate.store.new_id(), order, folding: Folding::default(), text_schema: None, partitions };
+    for partition in &plan.partitions {
+        if unless_refused(choose(gate, &plan, partition).await)?.is_ok_and(|task| !task.choice.piles.is_empty()) {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

@@ -8,7 +8,7 @@ use crate::store::kv::Source;
 use crate::store::ledger::is_compaction;
 
 /// Ledger format 1 has a stamp in the metadata of the compaction's own `put`, under these names.
-pub const STAMP_METADATA: &str = "x-amz-meta-lakegate-";
+const STAMP_METADATA: &str = "x-amz-meta-lakegate-";
 
 /// A file of a copy stays one when a client writes over it, or its rows would be copied again.
 pub async fn stamp_of(source: &dyn Source, key: &ObjectKey, live: &Entry) -> Result<Option<Stamp>> {

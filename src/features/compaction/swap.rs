@@ -7,7 +7,6 @@ use futures::{StreamExt as _, TryStreamExt as _, stream};
 
 use super::files::lost_in;
 use super::plan::{MARKS, Mark, OTHER_READERS, Partition, Plan, Task, output_key, reason_to_wait, sum_of};
-use super::stamp::STAMP_METADATA;
 use crate::features::jobs::{Left, active, row_of};
 use crate::gate::Gate;
 use crate::gate::merged::{Draft, Trace};
@@ -87,7 +86,6 @@ async fn stage_output(
     let (address, op) = (Address::main(key), Op::Stage { size: Some(body.size()) });
     let permit = policy.permit(gate.store.rows(), &plan.order.by, &address, op, gate.store.now()).await?;
     let (mut metadata, tags) = pile.description();
-    metadata.retain(|name, _| !name.starts_with(STAMP_METADATA));
     if plan.order.into.is_some() {
         gate.honour_storage(&address, &mut metadata).await?;
     }

@@ -118,5 +118,5 @@ pub async fn set_dataset(gate: &Gate, caller: &OwnCaller, request: SetDataset) -
     }
     tx.commit(commit).await?;
     tx.finish().await?;
-    viewer.info(&viewer.inventory_now(name, Depth::Totals, None).await?, None).await
+    viewer.info(&viewer.inventory_now(name, Depth::Totals, None).await?).await
 }

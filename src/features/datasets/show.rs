@@ -5,12 +5,13 @@ use std::collections::BTreeSet;
 use super::inventory::{Depth, Inventory, UNREADABLE_SHOWN};
 use super::types::{DatasetDdl, DatasetDetail, DatasetInfo, PartitionInfo, UnreadableFile};
 use super::{Viewer, viewer};
+use crate::features::compaction::would_merge;
 use crate::features::iceberg::table_of;
 use crate::gate::{Gate, OwnCaller, Page, bad_cursor, version_named};
 use crate::model::units::show_duration;
 use crate::model::{Action, Ref, Result, Version, after_key, limits};
 use crate::rules::ReadPermit;
-use crate::store::catalog::PROPERTIES;
+use crate::store::catalog::{ManagedTable, PROPERTIES};
 use crate::store::kv::successor;
 use crate::store::statistics::{DATASETS, PARTITIONS, SchemaChange, UNREADABLE};
 use crate::tabular::rewrite::{are_separate_tables, name_several_tables};
@@ -38,7 +39,7 @@ pub async fn datasets(gate: &Gate, caller: &OwnCaller, search: &str, after: Opti
             let inventory = viewer.inventory_now(name, Depth::Totals, None).await?;
             let is_there = inventory.tally.files > 0 || is_external(name) && viewer.sees(name).await?;
             if is_there && viewer.matches(&inventory, &search).await? {
-                items.push(viewer.info(&inventory, None).await?);
+                items.push(viewer.info(&inventory).await?);
             }
             tokio::task::coop::consume_budget().await;
         }
@@ -49,47 +50,30 @@ pub async fn datasets(gate: &Gate, caller: &OwnCaller, search: &str, after: Opti
 /// With `at`, its files as they were then, under today's facts and lineage.
 pub async fn dataset(gate: &Gate, caller: &OwnCaller, name: &str, at: Option<&Ref>) -> Result<DatasetDetail> {
     let (name, viewer, at) = (check_name(name)?, viewer(gate, caller).await?, version_named(gate, at).await?);
-    let table = async || {
-        let table = if is_external(name) {
-            Err("it lies outside the lake".into())
-        } else {
-            table_of(gate, caller, name).await?
-        };
-        Result::<_>::Ok((table.as_ref().ok().map(ToString::to_string), table.err()))
+    let rules = &viewer.policy.rules;
+    let sees_checks = viewer.covers(Action::Read, &format!("{name}/")) || caller.require_oversight(rules).is_ok();
+    let checks = sees_checks.then(|| rules.checks_of(name).map(ToString::to_string).collect());
+    let managed = viewer.managed(name, at).await?;
+    let (info, columns, columns_hidden, unreadable_files, history) = if managed.is_some() {
+        let info = viewer.info_as(&viewer.inventory_now(name, Depth::Totals, None).await?, managed).await?;
+        (info, Vec::new(), false, Vec::new(), Vec::new())
+    } else {
+        let permit = viewer.permit(name);
+        let inventory = viewer.inventory(name, Depth::Partitions, permit.as_ref(), at).await?;
+        let keys = inventory.partition_columns().columns();
+        let mut columns = inventory.values.columns(&inventory.tally.schema);
+        columns.retain(|column| !keys.iter().any(|key| same_name(&key.name, &column.name)));
+        columns.extend(keys);
+        let mut history = viewer.history(permit.as_ref(), name, None, at, CHANGES_SHOWN).await?.items;
+        history.reverse();
+        let mut info = viewer.info_as(&inventory, None).await?;
+        info.stale &= at.is_none();
+        let unreadable = if at.is_some() { inventory.unreadable } else { viewer.unreadable(name).await? };
+        (info, columns, inventory.values.files < inventory.tally.files, unreadable, history)
     };
-    let (rules, file) = (&viewer.policy.rules, format!("{name}/file"));
-    let sees_checks =
-        viewer.require_under(Action::Read, &format!("{name}/")).is_ok() || caller.require_oversight(rules).is_ok();
-    let checks =
-        sees_checks.then(|| rules.checks_at(crate::rules::Resource::main(&file)).map(ToString::to_string).collect());
-    if viewer.managed(name, at).await?.is_some() {
-        let info = viewer.info(&viewer.inventory_now(name, Depth::Totals, None).await?, at).await?;
-        let (columns, unreadable_files, history) = Default::default();
-        let (table, no_table) = table().await?;
-        return Ok(DatasetDetail {
-            info,
-            table,
-            no_table,
-            columns,
-            columns_hidden: false,
-            unreadable_files,
-            history,
-            checks,
-        });
-    }
-    let permit = viewer.permit(name);
-    let inventory = viewer.inventory(name, Depth::Partitions, permit.as_ref(), at).await?;
-    let keys = inventory.partition_columns().columns();
-    let mut columns = inventory.values.columns(&inventory.tally.schema);
-    columns.retain(|column| !keys.iter().any(|key| same_name(&key.name, &column.name)));
-    columns.extend(keys);
-    let mut history = viewer.history(permit.as_ref(), name, None, at, CHANGES_SHOWN).await?.items;
-    history.reverse();
-    let mut info = viewer.info(&inventory, at).await?;
-    info.stale &= at.is_none();
-    let unreadable_files = if at.is_some() { inventory.unreadable } else { viewer.unreadable(name).await? };
-    let columns_hidden = inventory.values.files < inventory.tally.files;
-    let (table, no_table) = table().await?;
+    let table =
+        if is_external(name) { Err("it lies outside the lake".into()) } else { table_of(gate, caller, name).await? };
+    let (table, no_table) = (table.as_ref().ok().map(ToString::to_string), table.err());
     Ok(DatasetDetail { info, table, no_table, columns, columns_hidden, unreadable_files, history, checks })
 }
 
@@ -142,16 +126,19 @@ pub async fn dataset_health(gate: &Gate, caller: &OwnCaller, name: &str) -> Resu
     let (name, viewer) = (check_name(name)?, viewer(gate, caller).await?);
     viewer.require_plain_files(name, None).await?;
     let inventory = viewer.inventory(name, Depth::Partitions, None, None).await?;
-    let checkup = Checkup {
+    let mut checkup = Checkup {
         name,
         tally: &inventory.tally,
         partitions: &inventory.partitions,
         target_size: inventory.facts.target_size(),
         freshness: inventory.facts.freshness(),
         immutable: viewer.policy.rules.zone_of(&format!("{name}/")).is_some_and(|zone| zone.immutable),
-        separate_tables: viewer.has_separate_tables(name).await?,
+        mergeable: false,
         now: gate.store.now(),
     };
+    let folders: Vec<_> = checkup.crowded().iter().map(|partition| format!("{name}/{}", partition.path)).collect();
+    checkup.mergeable =
+        !folders.is_empty() && !viewer.has_separate_tables(name).await? && would_merge(gate, name, folders).await?;
     Ok(checkup.health())
 }
 
@@ -206,12 +193,17 @@ impl Viewer<'_> {
         Ok(words.is_empty())
     }
 
-    pub(super) async fn info(
+    pub(super) async fn info(&self, inventory: &Inventory) -> Result<DatasetInfo> {
+        self.info_as(inventory, self.managed(&inventory.name, None).await?).await
+    }
+
+    /// `managed` is the table that the dataset is or lies in, if any.
+    async fn info_as(
         &self,
         Inventory { name, facts, tally, partition_count, .. }: &Inventory,
-        at: Option<Version>,
+        managed: Option<ManagedTable>,
     ) -> Result<DatasetInfo> {
-        let format = self.managed(name, at).await?.and_then(|table| table.format.versioned_name());
+        let format = managed.and_then(|table| table.format.versioned_name());
         let figure = |figure: u64| format.is_none().then_some(figure);
         let (upstream, downstream) = self.neighbours(name).await?;
         Ok(DatasetInfo {

@@ -8,10 +8,12 @@ use utoipa::ToSchema;
 use crate::gate::OwnCaller;
 use crate::model::{Action, RESERVED_PREFIX, Result, Time};
 use crate::rules::{Resource, Rules};
-use crate::store::catalog::{Erasure, ErasureTarget, Hold, Policy};
+use crate::store::catalog::{Erasure, ErasureTarget, Hold, Leftovers, Policy};
 
 /// Stands for a key.
 pub const UNNAMED: &str = "a file that you may not list";
+/// Stands for a reason.
+const UNTOLD: &str = "the reason needs the read or the audit action";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, ToSchema)]
 #[serde(rename_all = "lowercase")]
@@ -67,6 +69,9 @@ impl ErasureInfo {
             target.files = None;
             rewritten.take_if(|_| caller.require_audit(rules, &target.prefix).is_err());
         }
+        if target.column.is_some() && caller.require_audit(rules, &target.prefix).is_err() {
+            hide_reasons(rules, caller, target, left);
+        }
         let is_own = |key: &str| key == target.prefix || key.starts_with(RESERVED_PREFIX);
         for it in left
             .named
@@ -77,6 +82,17 @@ impl ErasureInfo {
         }
         self
     }
+}
+
+/// Why rows were left can say that a file has the value, so it needs `read`. Why a table or a blob was does not.
+fn hide_reasons(rules: &Rules, caller: &OwnCaller, target: &ErasureTarget, left: &mut Leftovers) {
+    let reads_all = require_on(rules, caller, Action::Read, target).is_ok();
+    let is_told = |key: &str| match key {
+        _ if key == target.prefix => reads_all,
+        _ if key.ends_with('/') || key.starts_with(RESERVED_PREFIX) => true,
+        _ => reads_all && !target.covers(key) || rules.allows(&caller.principal, Action::Read, Resource::main(key)),
+    };
+    left.named.iter_mut().filter(|it| !is_told(&it.key)).for_each(|it| UNTOLD.clone_into(&mut it.why));
 }
 
 /// A hold that stops the erasure. A disposal passes held files over instead.

@@ -17,7 +17,7 @@ use crate::model::units::{parse_duration, show_duration};
 use crate::model::{Action, Address, Code, Principal, Ref, Result, Time, Version, limits};
 use crate::rules::{RecordedAuthority, Resource};
 use crate::store::catalog::Policy;
-use crate::store::ledger::{self, COMPACTION_MESSAGE, Change, Header, Position};
+use crate::store::ledger::{self, COMPACTION_MESSAGE, Change, Header, Position, Record};
 use crate::tabular::Place;
 
 const LONGEST_WAIT: Duration = Duration::from_mins(5);
@@ -34,7 +34,7 @@ pub struct Event {
     pub principal: Principal,
     /// `write`, `compaction` (which changes no row), `copy`, `expiry`, `erasure`, `adoption`, `outside` or `loss`.
     pub kind: String,
-    /// Files, without folder markers and `_SUCCESS`.
+    /// Files, without folder markers, `_SUCCESS`, and the merged files that a changed name's old rows left.
     pub written: u64,
     pub deleted: u64,
     pub datasets: Vec<Touched>,
@@ -139,6 +139,7 @@ async fn read(
 ) -> Result<Events> {
     let (rows, head) = (gate.store.rows(), gate.store.head().await?.version);
     let (mut at, mut tallies, mut read) = (Position::start_of(after.next()), Vec::<Tally>::new(), 0);
+    let mut trimmed = None;
     let next = 'pages: loop {
         if !prefix.is_empty() {
             ledger::skip_unrelated(rows, &mut at, prefix, false).await?;
@@ -156,9 +157,15 @@ async fn read(
             let (address, is_written) = match recorded.change {
                 Change::Put { bucket, key, .. } => (Address { bucket, key }, true),
                 Change::Delete { bucket, key } => (Address { bucket, key }, false),
+                Change::Record(Record::Trim { key }) => {
+                    trimmed = Some((version, key));
+                    continue;
+                }
                 _ => continue,
             };
-            if address.key.is_marker()
+            // A merged file only gives up the old rows of a name, which is counted itself.
+            if trimmed.take().is_some_and(|(at, key)| at == version && key == address.key)
+                || address.key.is_marker()
                 || address.key.is_success_flag()
                 || !policy.resource(&address).is_some_and(is_shown)
             {

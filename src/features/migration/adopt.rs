@@ -6,10 +6,10 @@ use serde::{Deserialize, Serialize};
 use utoipa::ToSchema;
 
 use crate::gate::typed::check_prefix;
-use crate::gate::{Gate, OwnCaller, Page};
+use crate::gate::{Gate, OwnCaller, Page, Recording};
 use crate::model::{Action, BucketId, RESERVED_PREFIX, Result, limits};
 use crate::rules::{Authority, Resource, Rules};
-use crate::store::bytes::Span;
+use crate::store::bytes::{Difference, Span};
 use crate::store::catalog::{RETIRED, Table, View};
 
 /// By prefix: what an unfinished adoption has yet to walk.
@@ -31,7 +31,7 @@ pub struct Adopted {
     pub off_layout_keys: Vec<String>,
     /// The recorded files that are no longer as recorded, and were left so.
     pub changed: u64,
-    /// The files at erased keys, or with names that cannot be keys.
+    /// The files at erased keys, at names whose old rows cannot leave a merged file, or with names that cannot be keys.
     pub skipped: u64,
     /// Whether the prefix has been walked to its end. Until then, ask again.
     pub done: bool,
@@ -95,26 +95,30 @@ async fn adopt_page(gate: &Gate, caller: &OwnCaller, span: &Span) -> Result<(Ado
     let rules = &gate.store.policy().await?.rules;
     let survey = gate.store.survey(span, &|key, _| is_adoptable(rules, key)).await?;
     let mut step = Adopted { seen: survey.listed, skipped: survey.unnameable, ..Adopted::default() };
-    let (mut tx, mut commit) = (gate.store.begin().await?, caller.commit());
-    let by = &Authority::Adoption(caller.principal.clone());
+    let mut new = Vec::new();
     for difference in &survey.differences {
-        let key = &difference.address.key;
-        match (&difference.found, &difference.recorded) {
-            _ if RETIRED.at(&difference.address).exists(&tx).await? => step.skipped += 1,
-            (Some(found), None) if tx.take_in(&mut commit, by, difference).await? => {
+        match &difference.recorded {
+            _ if RETIRED.at(&difference.address).exists(gate.store.rows()).await? => step.skipped += 1,
+            None => new.extend(difference.found.is_some().then_some(difference)),
+            Some(_) => step.changed += u64::from(!rules.is_migrating(&difference.address.key)),
+        }
+    }
+    let outcomes = gate.record_found(&Authority::Adoption(caller.principal.clone()), || caller.commit(), &new).await?;
+    for (Difference { address, found, .. }, outcome) in new.into_iter().zip(outcomes) {
+        match (found, outcome) {
+            (Some(found), Recording::Done) => {
                 step.adopted += 1;
                 step.bytes += found.size;
-                if rules.misfit(key, found.size).is_some() {
+                if rules.misfit(&address.key, found.size).is_some() {
                     step.off_layout += 1;
-                    step.off_layout_keys.push(key.to_string());
+                    step.off_layout_keys.push(address.key.to_string());
                 }
             }
-            (_, Some(_)) if !rules.is_migrating(key) => step.changed += 1,
+            (_, Recording::Refused) => step.skipped += 1,
             _ => {}
         }
     }
-    tx.commit(commit).await?;
-    tx.conclude(Ok((step, survey.rest))).await
+    Ok((step, survey.rest))
 }
 
 /// The recorded files that today's rules would refuse for their keys.

@@ -91,6 +91,33 @@ async fn undos(source: &dyn Source, addresses: &[Address], version: Version) -> 
     Ok(undos)
 }
 
+fn message_of(reverted: Version) -> String {
+    format!("revert {reverted}")
+}
+
+/// The first commit after `version` that changed the key.
+async fn next_change(tx: &Tx, address: &Address, version: Version) -> Result<Option<Version>> {
+    let past = history_of(address).range(tx, &version.next().0.to_be_bytes(), None, 1).await?.pop();
+    let (live, past) = (LIVE.at(address).get(tx).await?, past.map(|found| found.value));
+    let changes = past.into_iter().flat_map(|it| [it.entry.version, it.until]).chain(live.map(|it| it.version));
+    Ok(changes.filter(|change| *change > version).min())
+}
+
+async fn require_unchanged(tx: &Tx, addresses: &[Address], version: Version) -> Result<()> {
+    let (policy, mut changed) = (tx.policy().await?, Vec::new());
+    for address in addresses {
+        changed.extend(next_change(tx, address, version).await?.map(|later| (policy.name_of(address), later)));
+    }
+    let Some((first, later)) = changed.first() else { return Ok(()) };
+    let others = if changed.len() > 1 { format!(" and {} more", changed.len() - 1) } else { String::new() };
+    let remedy = match ledger::stamp(tx, *later).await?.header()?.message == Some(message_of(version)) {
+        true => format!("{later} has reverted it already"),
+        false => format!("revert the later commits first, back to {later}, or use `lakegate restore`"),
+    };
+    let fault = format!("{first}{others} changed after {version}; {remedy}");
+    Err(Code::Conflict.because(fault).with_keys(changed.into_iter().take(limits::PAGE).map(|(key, _)| key).collect()))
+}
+
 /// Gives nothing if `tx` is a draft that was overtaken.
 async fn publish(
     tx: &mut Tx,
@@ -99,25 +126,14 @@ async fn publish(
     (footers, examined): (&Footers, &Examined),
     dry_run: bool,
 ) -> Result<Option<Committed>> {
-    let (policy, by, mut changed) = (tx.policy().await?, &caller.authority(), Vec::new());
-    for address in addresses {
-        let is_later = LIVE.at(address).get(tx).await?.is_some_and(|live| live.version > version)
-            || !history_of(address).range(tx, &version.next().0.to_be_bytes(), None, 1).await?.is_empty();
-        changed.extend(is_later.then(|| policy.name_of(address)));
-    }
-    if let Some(first) = changed.first() {
-        let others = if changed.len() > 1 { format!(" and {} more", changed.len() - 1) } else { String::new() };
-        let fault = format!(
-            "{first}{others} changed after {version}; revert the later commits first, or use `lakegate restore`"
-        );
-        return Err(Code::Conflict.because(fault).with_keys(changed.into_iter().take(limits::PAGE).collect()));
-    }
+    let by = &caller.authority();
+    require_unchanged(tx, addresses, version).await?;
     let undos = undos(tx, addresses, version).await?;
     let keys: HashSet<_> = addresses.iter().collect();
     let folders = footers.note_replaced(tx, &|address| keys.contains(address)).await?;
     let schemas = footers.check(tx, &caller.principal, false).await?;
     let (mut commit, mut result, mut tables) = (caller.commit(), Committed::default(), ManagedTables::default());
-    (commit.message, commit.examined) = (Some(format!("revert {version}")), examined.clone());
+    (commit.message, commit.examined) = (Some(message_of(version)), examined.clone());
     for Undo { address, before } in undos {
         let is_live = LIVE.at(&address).exists(tx).await?;
         if is_live

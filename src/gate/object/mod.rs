@@ -1,6 +1,7 @@
 //! Reading, listing, writing and deleting objects.
 
 mod delete;
+mod found;
 mod grace;
 mod judge;
 mod list;
@@ -12,6 +13,7 @@ mod storage;
 mod vacancies;
 mod write;
 
+pub use self::found::Recording;
 pub use self::judge::{Write, require_vacant};
 pub use self::list::{ListQuery, Listing, rolled_up};
 pub use self::publish::{Closing, Supply};

@@ -1,19 +1,21 @@
 //! Direct writes under a migrating prefix. There the bucket is still the authority, so the catalog catches up with it
 //! before a request is answered. Everywhere else a change made directly is never taken in.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 
+use super::found::Recording;
 use super::list::{ListQuery, rolled_up};
 use crate::gate::Gate;
 use crate::gate::identity::Caller;
 use crate::gate::site::Site;
-use crate::model::{Action, Error, ObjectKey, Principal, Result};
+use crate::model::{Action, ObjectKey, Principal, Result};
 use crate::rules::{Authority, Resource, Rules};
+use crate::store::Commit;
 use crate::store::bytes::{Difference, Span};
-use crate::store::catalog::LIVE;
-use crate::store::{Commit, unless_refused};
+use crate::store::catalog::{LIVE, merged_into};
 
 /// How often a look is repeated when another request records the same key first, perhaps from an earlier look.
 const LOOKS: usize = 8;
@@ -148,12 +150,26 @@ impl Gate {
         if differences.is_empty() {
             return Ok(true);
         }
-        let mut tx = self.store.begin().await?;
-        let (mut commit, mut settled) = (Commit::by(Principal::outside()), true);
+        // A job that writes an absorbed name again may have removed its merged file first.
+        let merged = self.changed_merged_files(differences).await?;
+        let all: Vec<_> = differences.iter().chain(&merged).collect();
+        let outcomes = self.record_found(&Authority::Outside, || Commit::by(Principal::outside()), &all).await?;
+        Ok(!outcomes.contains(&Recording::Stale))
+    }
+
+    /// How the merged files that have the rows of these new names differ, where that is not among the differences.
+    async fn changed_merged_files(&self, differences: &[Difference]) -> Result<Vec<Difference>> {
+        let new: Vec<_> =
+            differences.iter().filter(|it| it.recorded.is_none()).map(|it| it.address.key.clone()).collect();
+        let looks = stream::iter(new).map(|key| async move { merged_into(self.store.rows(), &key).await });
+        let merged: Vec<_> = looks.buffered(LOOKS_AT_ONCE).boxed().try_collect().await?;
+        let (mut keys, mut changed) = (merged.into_iter().flatten().collect::<BTreeSet<_>>(), Vec::new());
         for difference in differences {
-            settled &= unless_refused(tx.take_in(&mut commit, &Authority::Outside, difference).await)?.unwrap_or(true);
+            keys.remove(&difference.address.key);
         }
-        tx.commit(commit).await?;
-        tx.conclude(Ok::<_, Error>(settled)).await
+        for key in keys {
+            changed.extend(self.store.survey_key(&key).await?);
+        }
+        Ok(changed)
     }
 }

@@ -21,10 +21,13 @@ pub struct Shape {
 
 impl Shape {
     pub const NOT_PARQUET: &str = "is not Parquet; move it out of the dataset, or start its name with _";
+    const NO_COLUMNS: &str = "is text without any column, so there is nothing to convert to Parquet yet; if the \
+        dataset's other files are Parquet, delete it";
 
     /// A reason goes on after "the file KEY".
     pub fn of(partition: &str, profile: &Profile) -> Result<Self, Reason> {
-        let storage = profile.storage.as_ref().ok_or(Self::NOT_PARQUET)?;
+        let lack = if profile.schema.0.is_empty() { Self::NO_COLUMNS } else { Self::NOT_PARQUET };
+        let storage = profile.storage.as_ref().ok_or(lack)?;
         if let Some((path, oddity)) = &storage.oddity {
             return Err(format!("has the column {}, which {}", path.join("."), fault_of(*oddity)));
         }

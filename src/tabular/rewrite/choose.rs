@@ -9,7 +9,7 @@ use crate::model::{Copied, ObjectKey, Stamp, Version};
 use crate::tabular::format::name::extension;
 use crate::tabular::small_below;
 
-const UNLIKE: &str = "its content type, encoding, storage or tags are not those of the other small files";
+const UNLIKE: &str = "its content type, encoding, storage, metadata or tags are not those of the other small files";
 
 #[derive(Debug, Default)]
 pub struct Choice {
@@ -47,7 +47,7 @@ impl Aim {
             let apart = files.extract_if(.., |file| stands_apart(&file.key) && !is_stray(&file.key));
             choice.left.extend(apart.map(|file| (file.key, identity::BY_NAME.into())));
             let mut alike = BTreeMap::<_, Vec<File>>::new();
-            files.into_iter().for_each(|file| alike.entry(file.likeness()).or_default().push(file));
+            files.into_iter().for_each(|file| alike.entry((file.likeness(), file.remarks())).or_default().push(file));
             let differ = alike.len() > 1;
             for mut files in alike.into_values() {
                 if files.len() == 1 && self.is_in_order(&files[0]) {

@@ -55,6 +55,13 @@ impl File {
         (extension(&self.key).to_owned(), headers, self.tags.clone())
     }
 
+    /// What its writer said of its rows. A merge in place takes the file away, and so must keep all of that.
+    pub(super) fn remarks(&self) -> Metadata {
+        let mut remarks = self.metadata.clone();
+        remarks.retain(|name, _| name.starts_with(USER_METADATA) && !is_about_file(name));
+        remarks
+    }
+
     /// Without the headers that describe it as text.
     pub(super) fn converted(mut self) -> Self {
         self.metadata.retain(|name, _| !name.starts_with("content-"));
@@ -90,15 +97,20 @@ impl Pile {
         let Some((first, others)) = self.files.split_first() else { return Default::default() };
         let mut metadata = first.metadata.clone();
         metadata.retain(|name, value| {
-            !is_about_bytes(name) && others.iter().all(|other| other.metadata.get(name) == Some(value))
+            !is_about_file(name) && others.iter().all(|other| other.metadata.get(name) == Some(value))
         });
         (metadata, first.tags.clone())
     }
 }
 
-/// Whether a tool keeps a digest of the file under this name, as rclone does in `md5chksum`.
-fn is_about_bytes(name: &str) -> bool {
-    name.starts_with(USER_METADATA) && ["md5", "sha1", "sha256", "s3cmd-attrs"].iter().any(|it| name.contains(it))
+/// Whether user metadata of this name could not be true of another file: a digest, as rclone's `md5chksum`, a time of
+/// the local file, or the stamp of an early copy.
+fn is_about_file(name: &str) -> bool {
+    name.strip_prefix(USER_METADATA).is_some_and(|name| {
+        ["md5", "sha1", "sha256", "digest", "checksum", "s3cmd-attrs", "mc-attrs"].iter().any(|it| name.contains(it))
+            || ["atime", "btime", "ctime", "mtime"].contains(&name.trim_start_matches("file-"))
+            || name.starts_with("lakegate-")
+    })
 }
 
 fn is_number(text: &str) -> bool {

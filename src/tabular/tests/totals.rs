@@ -68,7 +68,7 @@ fn health(partitions: impl IntoIterator<Item = (String, u64)>, freshness: Option
         target_size: 1000,
         freshness,
         immutable: false,
-        separate_tables: false,
+        mergeable: true,
         now,
     }
     .health()

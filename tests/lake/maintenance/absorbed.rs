@@ -192,3 +192,59 @@ fn names_that_hive_picks_because_they_are_free_are_left() {
     let job = compact(&lake, "");
     assert!(before_and_after(&job) == (2, 2) && left(&job).contains("look like a rerun"), "{job}");
 }
+
+fn write_directly(lake: &Lake, id: u64, new: u64) {
+    std::fs::write(lake.backing(&file(id)), row(new)).unwrap();
+}
+
+#[test]
+fn adopting_a_file_at_an_absorbed_name_takes_the_old_rows_out_unless_they_must_stay() {
+    let lake = compacted(0..4);
+    lake.cli(&format!("hold add {} --reason case", file(2))).run().ok();
+    lake.settle();
+    let adopt = || {
+        ["adopted", "skipped"].map({
+            let result = lake.cli("adopt").json();
+            move |count| result[count].as_u64().unwrap()
+        })
+    };
+    (0..3).for_each(|id| write_directly(&lake, id, id + 10));
+    assert_eq!((adopt(), ids(&lake.root, TABLE)), ([2, 1], vec![2, 3, 10, 11]));
+    std::fs::remove_file(lake.backing(&file(2))).unwrap();
+    assert_sound(&lake);
+
+    // A merged file that was altered cannot be rewritten, and holds up no other file.
+    lake.settle();
+    std::fs::write(lake.backing(&merged(&lake)), row(7)).unwrap();
+    [3, 4].into_iter().for_each(|id| write_directly(&lake, id, id + 10));
+    assert_eq!(adopt(), [1, 1]);
+}
+
+#[test]
+fn a_direct_rerun_under_a_migrating_prefix_leaves_each_row_once() {
+    let lake = compacted(0..4);
+    lake.settle();
+    lake.apply_rules(&RULES.replace("history = \"30d\"", &format!("migrating = [\"{TABLE}/\"]"))).ok();
+    write_directly(&lake, 0, 10);
+    assert_eq!(lake.root.read(&file(0)), row(10));
+    write_directly(&lake, 1, 11);
+    assert_eq!(ids(&lake.root, TABLE), [2, 3, 10, 11]);
+
+    lake.settle();
+    std::fs::remove_file(lake.backing(&merged(&lake))).unwrap();
+    write_directly(&lake, 2, 12);
+    assert_eq!((lake.root.read(&file(2)), ids(&lake.root, TABLE)), (row(12), vec![10, 11, 12]));
+    assert_sound(&lake);
+}
+
+#[test]
+fn an_event_counts_the_name_and_a_proof_points_to_the_merged_file() {
+    let lake = compacted(0..3);
+    lake.cli(&format!("audit prove {} --out none", file(0))).run().fails("a compaction merged").fails(&merged(&lake));
+    let version = lake.version();
+    lake.root.put(&file(0), row(10)).ok();
+    lake.root.delete_many(&[&file(1), &file(2)]).ok();
+    let events = lake.cli(&format!("watch --once --after v{version}")).lines();
+    let counts: Vec<_> = events.iter().map(|event| json!([event["written"], event["deleted"]])).collect();
+    assert_eq!(counts, [json!([1, 0]), json!([0, 2])]);
+}

@@ -78,8 +78,13 @@ impl Backing for Folder {
             return Err(Code::InvalidStorageClass
                 .because(format!("the backing store is a folder, which has no archive for {class}; name no class")));
         }
-        let why_not = "it is a folder, which takes only AES256, and only if the gateway runs with --encrypted-disk; \
-                       leave the encryption out, or ask the operator";
+        let why_not = match self.is_encrypted {
+            true => "it is a folder on an encrypted disk, and has no KMS keys; ask for AES256",
+            false => {
+                "it is a folder, which takes only AES256, and only if the gateway runs with --encrypted-disk; \
+                      leave the encryption out, or ask the operator"
+            }
+        };
         super::own_encryption_only(metadata, self.is_encrypted, why_not)
     }
 
