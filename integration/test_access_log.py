@@ -8,7 +8,8 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness.forger import Forger, key_of, lose_catalog, public
 from test_forgery import by_specification, findings, from_bucket, from_gateway
-from verify_ledger import ACCESS, sha256
+from verifier.crypto import sha256
+from verifier.findings import ACCESS
 
 
 class Log:

@@ -15,6 +15,7 @@ import pyarrow.parquet as pq
 import verify_ledger
 from harness.gateway import ZONES, grant
 from harness.tools import BINARY, run
+from verifier.findings import segment_path
 
 RAW = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/"
 RULES = (
@@ -116,7 +117,7 @@ def test_a_checkpoint_catches_a_history_that_was_rolled_back_and_written_anew(st
     lose_data_folder(lake)
     for key in {*lake.stored("_lakegate/ledger/"), "_lakegate/owner.json", RAW + "a"} - {*early}:
         tamper(lake, key, None)
-    caught = [f"ledger {verify_ledger.segment_path(signed['segment'])}"]
+    caught = [f"ledger {segment_path(signed['segment'])}"]
     assert (by_bucket(lake), by_bucket(lake, "--checkpoint", kept)) == ([], caught)
     lake.start()
     lake.root.put(RAW + "a", b"paid 900")

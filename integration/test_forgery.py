@@ -13,7 +13,8 @@ from harness import fixture
 from harness.forger import Forger, key_of, lose_catalog, public
 from harness.gateway import ZONES, grant
 from harness.tools import BINARY, run
-from verify_ledger import LEDGER, segment_path, sha256
+from verifier.crypto import sha256
+from verifier.findings import LEDGER, segment_path
 
 RAW = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/"
 RULES = ZONES + grant("ann", "erase", "*") + grant("bob", "erase", "*") + grant("etl", "write", "processed/*")

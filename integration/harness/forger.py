@@ -11,7 +11,8 @@ from typing import Any
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness.gateway import Gateway
-from verify_ledger import ZEROS, segment_path, sha256
+from verifier.crypto import ZEROS, sha256
+from verifier.findings import segment_path
 
 
 def spell(value: Any) -> str:

@@ -1,0 +1,1 @@
+"""A verifier of the ledger, written from docs/ledger.md and sharing no code with lakegate."""
