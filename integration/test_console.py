@@ -1,4 +1,4 @@
-"""The console in real Chromium, on the demo. Set LAKEGATE_SCREENSHOTS to a folder to keep a picture of each page."""
+"""The console in real Chromium, on the demo. Set LAKEGATE_SCREENSHOTS to a folder to keep pictures of each page."""
 
 import json
 import os
@@ -16,11 +16,14 @@ from harness.process import Process, free_port
 from harness.s3 import Key
 from harness.tools import BINARY, run
 
-PATIENCE_MS = int(os.environ.get("LAKEGATE_PATIENCE_MS", "120000"))
+PATIENCE_MS = 120_000
 SCREENSHOTS = os.environ.get("LAKEGATE_SCREENSHOTS")
 PAGES = ["Lake", "Datasets", "Files", "Access", "Activity", "Audit"]
+WIDE, NARROW = {"width": 1440, "height": 900}, {"width": 390, "height": 800}
 CHARGES = "raw/source=stripe/entity=charges"
 MARKUP = "<img src=x onerror=\"document.title='taken'\">"
+OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".card, .scroll:not(.graph), dialog")]
+    .filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.closest("[aria-label]")?.ariaLabel ?? it.tagName)"""
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -109,9 +112,16 @@ class Console:
         self.page.get_by_role(role, name=name, exact=True).last.click()
 
     def picture(self, name):
-        if SCREENSHOTS:
-            expect(self.page.locator("[aria-busy]")).to_have_count(0)
-            self.page.screenshot(path=Path(SCREENSHOTS, f"{name}.png"), full_page=True)
+        """Requires that nothing overflows, on a phone either. With SCREENSHOTS, saves it wide and narrow, light and dark."""
+        expect(self.page.locator("[aria-busy]")).to_have_count(0)
+        before, is_page = self.page.viewport_size, self.page.get_by_role("dialog").count() == 0
+        for shape, size in [("wide", WIDE), ("narrow", NARROW)]:
+            self.page.set_viewport_size(size)
+            assert self.page.evaluate(OVERFLOWING) == [], f"{name}, {shape}"
+            for scheme in ["dark", "light"] if SCREENSHOTS else []:
+                self.page.emulate_media(color_scheme=scheme)
+                self.page.screenshot(path=Path(SCREENSHOTS, f"{name}-{shape}-{scheme}.png"), full_page=is_page)
+        self.page.set_viewport_size(before)
 
     def forgive(self, *statuses):
         """Expects exactly these refused requests, which the browser logs by itself."""
@@ -121,7 +131,7 @@ class Console:
 
 @pytest.fixture
 def console(browser):
-    with browser.new_context(viewport={"width": 1440, "height": 900}) as context:
+    with browser.new_context(viewport=WIDE) as context:
         tab = Console(context.new_page())
         yield tab
         assert tab.errors == []
@@ -149,6 +159,7 @@ def test_the_lake_page_has_zones_sources_freshness_and_a_chart(console, demo):
     expect(console.card("raw")).to_contain_text("Written once")
     expect(console.row("Sources", "stripe")).to_contain_text("2 datasets")
     expect(console.row("Freshness", "salesforce")).to_contain_text("Stale")
+    expect(console.row("Keys that cannot settle", "sandbox/forecast/accounts.csv")).to_contain_text("os error")
     console.picture("lake")
     console.press("Hour", "link")
     expect(chart.locator(".bar")).to_have_count(60)
@@ -179,6 +190,7 @@ def test_a_dataset_is_found_by_a_column_and_shows_schema_health_and_lineage(cons
     console.go("Datasets", name="processed/page_views")
     expect(console.card("Health")).to_contain_text("lakegate compact")
     expect(console.card("File sizes")).to_contain_text("48 of 48 files small")
+    console.picture("dataset-with-findings")
 
 
 def test_files_are_browsed_at_any_version_with_writer_hash_and_history(console, demo):
@@ -189,9 +201,11 @@ def test_files_are_browsed_at_any_version_with_writer_hash_and_history(console, 
         console.press(folder, "link")
     expect(console.row("Folder", "part-0.parquet")).to_contain_text(backfill["sha256"][:12])
 
-    console.page.get_by_label("As of").fill("before-backfill")
-    console.press("Show")
-    expect(console.row("Folder", "part-0.parquet")).to_contain_text(first["sha256"][:12])
+    console.picture("files")
+    for at, then in [(f"v{first['version']}", first), ("now", backfill), ("before-backfill", first)]:
+        console.page.get_by_label("As of").fill(at)
+        console.press("Show")
+        expect(console.row("Folder", "part-0.parquet")).to_contain_text(then["sha256"][:12])
     console.press("part-0.parquet")
     panel = console.page.get_by_role("dialog")
     expect(panel).to_contain_text(first["sha256"])
@@ -202,6 +216,13 @@ def test_files_are_browsed_at_any_version_with_writer_hash_and_history(console, 
     assert saved.value.path().stat().st_size == first["size"] != backfill["size"]
     console.page.keyboard.press("Escape")
     expect(panel).to_have_count(0)
+
+    oldest, *_ = demo.cli("log", f"{CHARGES}/")
+    console.go("Files", prefix=f"{CHARGES}/", at=oldest["time"][:10])
+    expect(console.card("Folder").get_by_role("table").get_by_role("link")).to_have_text(
+        [re.compile(oldest["time"][:10])]
+    )
+    console.picture("files-then")
 
     console.go("Files", at="no-such-tag")
     expect(console.page.get_by_role("alert")).to_contain_text("no tag has that name")
@@ -227,6 +248,7 @@ def test_activity_pages_commits_and_lists_jobs_refusals_and_transactions(console
     newest_first = sorted({line["version"] for line in demo.cli("log")}, reverse=True)
     console.open("Activity")
     console.picture("activity")
+    expect(console.card("Commits")).to_contain_text(f"1\N{EN DASH}25 of {len(newest_first)}")
     console.press("Next")
     expect(console.card("Commits").get_by_role("cell").first).to_have_text(f"v{newest_first[25]}")
     console.page.get_by_label("Prefix").fill("processed/page_views/")
@@ -239,12 +261,20 @@ def test_activity_pages_commits_and_lists_jobs_refusals_and_transactions(console
     console.press("Refusals", "link")
     expect(console.row("Refusals", "ImmutableObject")).to_contain_text("it was written by stripe-ingest")
     console.picture("refusals")
+    console.press("Webhooks", "link")
+    expect(console.row("Webhooks", "scheduler")).to_contain_text("No failure")
+    console.picture("webhooks")
     console.press("Open transactions", "link")
-    expect(console.row("Open transactions", "Refresh revenue")).to_contain_text("1 file")
-    console.press("Abort")
+    expect(console.row("Open transactions", "Atomic job")).to_contain_text(re.compile("processed/visits/.*2 files"))
+    refresh = console.row("Open transactions", "Refresh revenue")
+    expect(refresh).to_contain_text("1 file")
     console.picture("transactions")
+    refresh.get_by_role("button", name="Abort").click()
+    expect(console.page.get_by_role("dialog")).to_contain_text("processed/revenue/part-0.parquet")
+    console.picture("abort")
     console.page.get_by_role("dialog").get_by_role("button", name="Abort").click()
-    expect(console.card("Open transactions")).to_contain_text("No transaction is open")
+    expect(console.card("Open transactions").get_by_role("row")).to_contain_text(["Owner", "Atomic job"])
+    expect(refresh).to_have_count(0)
 
 
 def test_an_auditor_verifies_and_gets_the_report(console, demo):
@@ -256,10 +286,15 @@ def test_an_auditor_verifies_and_gets_the_report(console, demo):
     expect(console.page.get_by_role("button", name="Approve")).to_have_count(0)
     console.picture("audit")
     console.press("Verify now")
-    expect(console.card("Last verdict")).to_contain_text(re.compile("matches the ledger.*sizes and ETags"))
+    # The demo's key that cannot settle came after the recorded verdict.
+    expect(console.card("Last verdict")).to_contain_text(
+        re.compile("exceptions.*and ETags.*1 file could not be checked")
+    )
     with console.page.expect_download() as saved:
         console.press("Download report")
     assert "Contract dispute" in saved.value.path().read_text()
+    console.go("Activity", view="transactions")
+    expect(console.card("Open transactions")).to_contain_text("No open transactions that you may see")
 
 
 def test_a_second_principal_approves_an_erasure(console, demo):
@@ -288,13 +323,15 @@ def test_a_narrow_key_sees_only_its_own_and_is_never_refused(console, demo):
     for title in PAGES:
         console.open(title)
         seen += console.page.locator("main").inner_text()
-    for view in ["transactions", "jobs", "refusals"]:
+    for view in ["transactions", "jobs", "refusals", "webhooks"]:
         console.go("Activity", view=view)
         expect(console.page.locator(f"a[aria-current][href*={view}]")).to_be_visible()
         console.shows("Activity")
         seen += console.page.locator("main").inner_text()
     assert "raw/source=web/entity=page_views" in seen
-    assert not re.search("stripe|salesforce|processed|etl", seen)
+    assert not re.search("stripe|salesforce|processed|etl|forecast|scheduler", seen)
+    assert "You may not see 1 of them" in seen
+    assert "You may not see webhooks" in seen
 
     console.go("Files", prefix="raw/source=stripe/")
     expect(console.page.get_by_role("alert")).to_contain_text("does not have the list action")
@@ -302,7 +339,7 @@ def test_a_narrow_key_sees_only_its_own_and_is_never_refused(console, demo):
 
 
 def test_every_page_works_by_keyboard_on_an_empty_lake_and_a_phone(console, start_gateway):
-    console.page.set_viewport_size({"width": 390, "height": 800})
+    console.page.set_viewport_size(NARROW)
     console.page.emulate_media(color_scheme="dark")
     console.sign_in(start_gateway().root)
     for title in reversed(PAGES):
@@ -314,7 +351,7 @@ def test_every_page_works_by_keyboard_on_an_empty_lake_and_a_phone(console, star
         console.shows(title)
         expect(console.page.get_by_role("alert")).to_have_count(0)
         assert console.page.evaluate("document.documentElement.scrollWidth") == 390, title
-    console.picture("phone")
+    console.picture("empty-lake")
 
 
 def test_names_that_are_markup_stay_text(console, start_gateway):

@@ -112,11 +112,11 @@ pub struct Options {
 }
 
 impl Options {
-    /// The defaults, whatever the variables say, with only errors logged.
-    pub fn local(listen: String, rules: PathBuf) -> Result<Self> {
+    /// The defaults, whatever the variables say, with only errors logged and one host for webhooks.
+    pub fn local(listen: String, rules: PathBuf, webhook_host: String) -> Result<Self> {
         let flags = Self::augment_args(clap::Command::new("serve")).mut_args(|flag| flag.env(None));
         let defaults = Self::from_arg_matches(&flags.try_get_matches_from(["serve", "--log-level", "error"])?)?;
-        Ok(Self { listen, rules: Some(rules), ..defaults })
+        Ok(Self { listen, rules: Some(rules), webhook_hosts: vec![webhook_host], ..defaults })
     }
 }
 

@@ -2,14 +2,18 @@
 
 mod clock;
 mod files;
+mod receiver;
+mod requests;
 mod story;
 
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use serde_json::json;
 
 use self::clock::Lagging;
+use self::receiver::Receiver;
 use self::story::Story;
 use super::client::Client;
 use super::output::fields;
@@ -37,22 +41,23 @@ impl Demo {
         let folder = tempfile::Builder::new().prefix("lakegate-demo-").tempdir();
         let folder = folder.context("cannot make a temporary folder; set TMPDIR to a writable one")?;
         let rules = folder.path().join("rules.toml");
-        std::fs::write(&rules, include_str!("rules.toml"))?;
-        let options = Options::local(self.listen, rules)?;
+        let receiver = Receiver::start().await?;
+        std::fs::write(&rules, include_str!("rules.toml").replace("{receiver}", &receiver.url()))?;
+        let options = Options::local(self.listen, rules, receiver.address.to_string())?;
         server::logging::init(&options.logging);
         let now = SystemClock.now();
         let clock = Arc::new(Lagging::at(story::beginning(now)?));
         let server = Server::start(&options, folder.path(), clock.clone()).await?;
 
         let shown = tokio::select! {
-            Err(error) = show(cx, &server, &clock, now) => Err(error),
+            Err(error) = show(cx, &server, &receiver, &clock, now) => Err(error),
             _ = signals.next() => Ok(()),
         };
         server.stop(&mut signals).await.and(shown)
     }
 }
 
-async fn show(cx: &Context, server: &Server, clock: &Lagging, now: Time) -> Result<()> {
+async fn show(cx: &Context, server: &Server, receiver: &Receiver, clock: &Lagging, now: Time) -> Result<()> {
     let spinner = progress::spinner("Filling the lake");
     let root = Client::new(&server.endpoint, server.root.pair.clone(), None)?;
     let mut story = Story::begin(root.clone()).await?;
@@ -60,7 +65,8 @@ async fn show(cx: &Context, server: &Server, clock: &Lagging, now: Time) -> Resu
         clock.advance_to(time);
         Ok(server.gate.follow_clock().await?)
     };
-    let version = story.play(now, advance).await?;
+    let obstacle = Path::new(&server.backing).join(story::STUCK);
+    let version = story.play(now, &obstacle, advance).await?;
     status::fetch(&root, true, &spinner).await?;
     drop(spinner);
 
@@ -73,11 +79,20 @@ async fn show(cx: &Context, server: &Server, clock: &Lagging, now: Time) -> Resu
         "console": server.console(),
         "access_key": key.access_key,
         "secret_key": secret,
+        "receiver": receiver.url(),
     });
-    cx.out.one(&facts, |_| tour(server, secret, version, &story.charges_key()))
+    cx.out.one(&facts, |_| tour(server, secret, version, &story.charges_key(), &receiver.url(), &obstacle))
 }
 
-fn tour(server: &Server, secret: Option<&str>, version: Version, raw_key: &str) -> String {
+fn tour(
+    server: &Server,
+    secret: Option<&str>,
+    version: Version,
+    raw_key: &str,
+    receiver: &str,
+    obstacle: &Path,
+) -> String {
+    let (stuck, obstacle) = (story::STUCK, quoted(&obstacle.to_string_lossy()));
     let (endpoint, access_key, tag) = (&server.endpoint, quoted(&server.root.pair.access_key), story::TAG);
     let secret = secret.map_or_else(|| format!("${}", server::ROOT_SECRET_KEY), str::to_owned);
     let facts = fields([
@@ -105,6 +120,20 @@ Things to try, in another shell:
   lakegate dataset health processed/page_views
   lakegate compact processed/page_views
   lakegate audit verify --deep
+
+A Spark job died with two of its three files in place, and published nothing:
+
+  lakegate txn list
+
+A webhook sends each commit under processed/ to a receiver, which lists the latest:
+
+  curl --noproxy 127.0.0.1 {receiver}
+
+The key {stuck} cannot settle, because a socket lies at its path in the bucket:
+
+  lakegate status
+  rm {obstacle}
+  lakegate status --wait
 
 Ctrl-C stops the demo and deletes its files."
     )

@@ -1,8 +1,9 @@
 //! Two weeks in the life of a small lake, played through the S3 endpoint and the JSON API like any other client.
 
+use std::path::Path;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 use futures::{StreamExt as _, TryStreamExt as _};
 use http::Method;
 use jiff::civil::Date;
@@ -10,14 +11,18 @@ use jiff::tz::Offset;
 use serde_json::{Value, json};
 
 use super::files;
+use super::requests::{File, put, s3, spark_job};
 use crate::api::signature::KeyPair;
-use crate::cli::client::{Client, NOTHING, segment};
+use crate::cli::client::{Client, NOTHING};
+use crate::features::status::Status;
 use crate::gate::Committed;
 use crate::gate::admin::NewKey;
 use crate::gate::transaction::Begun;
 use crate::model::{Time, Version};
 
 pub const TAG: &str = "before-backfill";
+/// The key that cannot settle.
+pub const STUCK: &str = "sandbox/forecast/accounts.csv";
 const DAYS: usize = 14;
 /// The jobs run this many times a day.
 const ROUNDS: usize = 4;
@@ -29,12 +34,14 @@ const BROKEN_DAY: usize = 11;
 /// The small files that the streaming job leaves in each day's partition.
 const BATCHES: u64 = 12;
 const UPLOADS_AT_ONCE: usize = 16;
-
-type File = (String, Vec<u8>);
+/// The jobs end this long before the present, so that the clock can skip the pauses between the tries of a key.
+const EPILOGUE: Duration = Duration::from_mins(20);
+const SKIP: Duration = Duration::from_secs(10);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
 
 /// The midnight at which a story that ends at `now` begins.
 pub fn beginning(now: Time) -> Result<Time> {
-    let midnight = Offset::UTC.to_timestamp(Offset::UTC.to_datetime(now).start_of_day())?;
+    let midnight = Offset::UTC.to_timestamp(Offset::UTC.to_datetime(now - EPILOGUE).start_of_day())?;
     Ok(midnight - ROUND * (ROUNDS * (DAYS - 1)) as u32)
 }
 
@@ -65,17 +72,32 @@ impl Story {
     }
 
     /// Plays up to `now`, having the lake's clock `advance` as it goes, and gives the version of the backfill.
-    pub async fn play(&mut self, now: Time, advance: impl AsyncFn(Time) -> Result<()>) -> Result<Version> {
+    /// `obstacle` is the path of [`STUCK`] in the backing folder.
+    pub async fn play(
+        &mut self,
+        now: Time,
+        obstacle: &Path,
+        advance: impl AsyncFn(Time) -> Result<()>,
+    ) -> Result<Version> {
         let times = std::iter::successors(Some(beginning(now)?), |time| Some(*time + ROUND));
-        for (round, time) in times.take_while(|time| *time <= now).enumerate() {
+        for (round, time) in times.take_while(|time| *time <= now - EPILOGUE).enumerate() {
             advance(time).await?;
             (self.day, self.date) = (round / ROUNDS, Offset::UTC.to_datetime(time).date());
             self.run_jobs(round % ROUNDS).await?;
         }
-        advance(Time::MAX).await?;
+        advance(now - EPILOGUE).await?;
         let backfill = self.work_on_tables().await?;
+        self.run_spark().await?;
         self.describe().await?;
         self.govern().await?;
+        self.write_behind(obstacle).await?;
+        let mut time = now - EPILOGUE;
+        while time < now && self.root.get::<Status>("/status", NOTHING).await?.stuck_count == 0 {
+            tokio::time::sleep(LOOK_EVERY).await;
+            time += SKIP;
+            advance(time).await?;
+        }
+        advance(Time::MAX).await?;
         self.make_mistakes().await?;
         Ok(backfill.version)
     }
@@ -131,8 +153,30 @@ impl Story {
         self.job(json!({ "message": "Revenue by merchant" }), &format!("{today}part-0.parquet"), vec![revenue()?])
             .await?;
         let refresh = json!({ "replace": ["processed/revenue/"], "message": "Refresh revenue", "ttl": "24h" });
-        put(&self.begin_job(refresh).await?.1, revenue()?).await?;
+        put(&begin_job(&self.etl, refresh).await?.1, revenue()?).await?;
         Ok(committed)
+    }
+
+    /// Yesterday's run becomes one commit. Today's dies on the way, and stays an open transaction.
+    async fn run_spark(&self) -> Result<()> {
+        for (job, date, completed) in [(1, self.date.yesterday()?, 3), (2, self.date, 2)] {
+            let file = |task| {
+                let rows = files::page_views(self.day + job as usize, task);
+                Ok((format!("date={date}/part-{task:05}.parquet"), files::parquet(&rows)?))
+            };
+            let files = (0..3).map(file).collect::<Result<_>>()?;
+            spark_job(&self.etl, "processed/visits/", job, files, completed).await?;
+        }
+        Ok(())
+    }
+
+    /// Commits a file whose own path in the backing folder was taken after its upload.
+    async fn write_behind(&self, obstacle: &Path) -> Result<()> {
+        let notebooks = user(&self.root, "notebooks").await?;
+        let (path, job) = begin_job(&notebooks, json!({ "message": "Forecast of seats" })).await?;
+        put(&job, (STUCK.to_owned(), files::accounts_csv(self.day))).await?;
+        obstruct(obstacle)?;
+        notebooks.post::<Value>(&format!("{path}/commit"), NOTHING).await.map(drop)
     }
 
     async fn describe(&self) -> Result<()> {
@@ -183,15 +227,10 @@ impl Story {
 
     /// A transaction that reads `source`, which makes that its lineage, and writes `files`.
     async fn job(&self, options: Value, source: &str, files: Vec<File>) -> Result<Committed> {
-        let (path, job) = self.begin_job(options).await?;
+        let (path, job) = begin_job(&self.etl, options).await?;
         s3(&job, Method::GET, (source.to_owned(), Vec::new()), 200).await?;
         futures::stream::iter(files).map(Ok).try_for_each_concurrent(UPLOADS_AT_ONCE, |file| put(&job, file)).await?;
         self.etl.post(&format!("{path}/commit"), NOTHING).await
-    }
-
-    async fn begin_job(&self, options: Value) -> Result<(String, Client)> {
-        let Begun { id, access_key, secret_key, .. } = self.etl.post("/transactions", &options).await?;
-        Ok((format!("/transactions/{id}"), self.etl.with_key(KeyPair { access_key, secret_key })))
     }
 
     fn charges(&self) -> Vec<Value> {
@@ -207,20 +246,25 @@ impl Story {
     }
 }
 
+/// The transaction's path in the API, and a client with its key.
+async fn begin_job(owner: &Client, options: Value) -> Result<(String, Client)> {
+    let Begun { id, access_key, secret_key, .. } = owner.post("/transactions", &options).await?;
+    Ok((format!("/transactions/{id}"), owner.with_key(KeyPair { access_key, secret_key })))
+}
+
 async fn user(root: &Client, principal: &str) -> Result<Client> {
     let NewKey { access_key, secret_key, .. } = root.post("/keys", &json!({ "principal": principal })).await?;
     Ok(root.with_key(KeyPair { access_key, secret_key }))
 }
 
-async fn put(client: &Client, file: File) -> Result<()> {
-    s3(client, Method::PUT, file, 200).await
-}
-
-async fn s3(client: &Client, method: Method, (key, body): File, expected: u16) -> Result<()> {
-    let path = key.split('/').fold("/lake".to_owned(), |path, name| format!("{path}/{}", segment(name)));
-    let reply = client.send(method, &path, NOTHING, body).await?;
-    let (status, text) = (reply.status(), reply.text().await?);
-    ensure!(status == expected, "the demo's request for {key} got {status} and not {expected}: {text}");
+/// Leaves a socket at `path`. No file can be opened there, even by root, whom a read-only folder would not stop.
+fn obstruct(path: &Path) -> Result<()> {
+    std::fs::create_dir_all(path.parent().unwrap_or(path))?;
+    // To bind one would fail under a long TMPDIR.
+    #[cfg(target_os = "linux")]
+    rustix::fs::mknodat(rustix::fs::CWD, path, rustix::fs::FileType::Socket, 0o600.into(), 0)?;
+    #[cfg(not(target_os = "linux"))]
+    std::os::unix::net::UnixListener::bind(path)?;
     Ok(())
 }
 

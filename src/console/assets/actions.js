@@ -2,24 +2,28 @@
 
 import { get, post } from "./api.js";
 import { h, route, show, visit } from "./dom.js";
-import { count } from "./format.js";
+import { count, number } from "./format.js";
 import { dialog, field, form, input, later, notice, path } from "./parts.js";
 import { paged } from "./table.js";
 
 /**
  * A button that opens a dialog with `fields()`. `preview(values)` gives what will happen, and fails if it cannot.
- * `act(values)` does it, and may resolve to something that must be shown. The page is then loaded again.
+ * `act(values)` does it, and may resolve to something that must be shown. Then `after()` brings the page up to
+ * date, by default by loading it again.
  */
-export function action(label, { title = label, fields, preview, act }) {
+export function action(label, { title = label, fields, preview, act, after = visit }) {
   function open() {
     const [body, outcome] = [h("div", { class: "steps" }), h("div", { class: "steps" })];
     async function finish(values) {
       const result = await act(values);
       if (!asking.open) return;
-      if (!(result instanceof Node)) return visit();
+      if (!(result instanceof Node)) {
+        asking.close();
+        return after();
+      }
       show(body, result);
       const here = location.hash;
-      asking.addEventListener("close", () => location.hash === here && visit());
+      asking.addEventListener("close", () => location.hash === here && after());
     }
     const offer = async (values) => [await preview(values), form(label, () => finish(values))];
     if (fields) {
@@ -51,7 +55,7 @@ export const say = (...words) => h("p", null, words);
 /** A heading with a count, over a paged list of keys or of `{key, why}`. Nothing if there are none. */
 export const listOf = (title, entries) =>
   entries.length > 0 && [
-    h("h3", null, `${title} (${entries.length})`),
+    h("h3", null, `${title} (${number(entries.length)})`),
     paged(entries, [["File", (it) => [path(it.key ?? it), it.key && h("div", null, it.why ?? it.reason)]]], null, 5),
   ];
 
@@ -85,15 +89,45 @@ export const tag = (prefix, at) =>
     act: ({ name }) => post("/tags", { name, prefix: prefix || null, at }),
   });
 
+/** The preview and the start of the compaction that `request(values)` asks for. */
+const compaction = (request) => ({
+  async preview(values) {
+    const { files_before, files_after, left } = await post("/compact", { ...request(values), dry_run: true });
+    const where = values.into ? ` under ${values.into}. The dataset stays as it is` : "";
+    return [
+      say(`${count(files_before, "file")} will become ${files_after}${where}.`),
+      listOf("Left as they are", left),
+    ];
+  },
+  async act(values) {
+    await post("/compact", request(values));
+    history.pushState(null, "", route("activity", { view: "jobs" }));
+  },
+});
+
 export const compact = (dataset) =>
-  action("Compact", {
-    title: `Compact ${dataset}?`,
-    async preview() {
-      const { files_before, files_after, left } = await post("/compact", { dataset, dry_run: true });
-      return [say(`${count(files_before, "file")} will become ${files_after}.`), listOf("Left as they are", left)];
-    },
-    async act() {
-      await post("/compact", { dataset });
-      history.pushState(null, "", route("activity", { view: "jobs" }));
-    },
+  action("Compact", { title: `Compact ${dataset}?`, ...compaction(() => ({ dataset })) });
+
+/** `format` is "parquet", or nothing to keep the dataset's. */
+export function copy(label, dataset, format) {
+  const names = (typed) =>
+    typed
+      .split(",")
+      .map((name) => name.trim())
+      .filter(Boolean);
+  const kept = (typed) => (typed === "none" ? [] : typed ? names(typed) : null);
+  return action(label, {
+    fields: () => [
+      text("Into", "into", { required: true, placeholder: "A prefix in a zone that can change" }),
+      text("Partition by", "partitions", { placeholder: "Some keys, none, or empty for all" }),
+      text("Cluster by", "cluster", { placeholder: "Columns, with commas between" }),
+    ],
+    ...compaction(({ into, partitions, cluster }) => ({
+      dataset,
+      format,
+      into,
+      partition_by: kept(partitions.trim()),
+      cluster_by: names(cluster),
+    })),
   });
+}

@@ -68,8 +68,8 @@ function showConsole() {
     scrollTo(0, 0);
   }
   onhashchange = turn;
-  // Selecting the page that is already shown loads it afresh.
-  for (const link of links) link.addEventListener("click", () => link.hash === location.hash && turn());
+  // A link to what is already shown loads it afresh.
+  main.parentNode.addEventListener("click", ({ target }) => target.closest("a")?.href === location.href && turn());
   turn();
 }
 

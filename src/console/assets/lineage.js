@@ -20,24 +20,26 @@ function stepsFrom(name, upstream, downstream) {
   return steps;
 }
 
-/** A small tree is drawn whole. Of anything else the neighbours are drawn, and every edge is listed. */
+/** A small tree is drawn whole. Of anything else the neighbours are drawn, and every edge is listed, as on a phone. */
 export function graph({ name, upstream, downstream, truncated }) {
   const edges = [...upstream, ...downstream];
-  const isTree = stepsFrom(name, upstream, downstream).size === edges.length + 1;
-  if (isTree && !truncated && Math.max(upstream.length, downstream.length) <= EDGES) {
-    return draw(name, upstream, downstream);
-  }
-  const from = upstream.filter((edge) => edge.dataset === name).slice(0, EDGES);
-  const isNew = (edge) => edge.upstream === name && !from.some((it) => it.upstream === edge.dataset);
   const columns = [
     ["From", (edge) => datasetLink(edge.upstream)],
     ["To", (edge) => datasetLink(edge.dataset)],
     ["Known from", (edge) => (edge.observed ? "A transaction" : "A declaration"), "tight"],
   ];
+  const list = paged(edges, columns, null, 10);
+  const isTree = stepsFrom(name, upstream, downstream).size === edges.length + 1;
+  if (isTree && !truncated && Math.max(upstream.length, downstream.length) <= EDGES) {
+    return [draw(name, upstream, downstream), h("div", { class: "if-narrow" }, list)];
+  }
+  const from = upstream.filter((edge) => edge.dataset === name).slice(0, EDGES);
+  const isNew = (edge) => edge.upstream === name && !from.some((it) => it.upstream === edge.dataset);
+  const drawn = h("span", { class: "if-wide" }, `Up to ${EDGES} neighbours on each side are drawn. `);
   return [
     draw(name, from, downstream.filter(isNew).slice(0, EDGES)),
-    padded(muted(`The nearest datasets are drawn, and ${truncated ? "the nearest" : "all"} edges are listed.`)),
-    paged(edges, columns, null, 10),
+    padded(muted(drawn, truncated ? "Only the nearest edges are listed." : "All edges are listed.")),
+    list,
   ];
 }
 
@@ -81,5 +83,5 @@ function draw(current, upstream, downstream) {
   const width = 2 * MARGIN + layers.length * (WIDTH + COLUMN_GAP) - COLUMN_GAP;
   const height = 2 * MARGIN + rows * (HEIGHT + ROW_GAP) - ROW_GAP;
   const drawing = svg("svg", { width, height }, [...upstream, ...downstream].map(arrow), [...places].map(node));
-  return h("div", { class: "scroll graph" }, drawing);
+  return h("div", { class: "scroll graph if-wide" }, drawing);
 }

@@ -13,6 +13,8 @@ import {
   heading,
   input,
   later,
+  muted,
+  notice,
   path,
   stack,
   tabs,
@@ -20,6 +22,8 @@ import {
 } from "../parts.js";
 import { paged } from "../table.js";
 
+/** A job that has moved all its files is kept for far longer than this. */
+const YEAR_MS = 365 * 86_400_000;
 const VIEWS = { commits, transactions, jobs, refusals, webhooks };
 const NAMES = {
   commits: "Commits",
@@ -99,14 +103,49 @@ function commits(query) {
   );
 }
 
+/** The keys that a transaction changes. The API counts those that this key may not list, a page at a time. */
+function staged({ id }) {
+  async function* changes() {
+    let after = null;
+    do {
+      const page = await get(`/transactions/${id}`, { after });
+      yield* page.changes;
+      yield* Array(page.hidden).fill({});
+      after = page.next;
+    } while (after);
+  }
+  const columns = [
+    ["Change", (it) => it.change && badge(it.change, it.change === "deleted" ? "bad" : "good"), "tight"],
+    ["File", (it) => (it.key ? path(it.key) : muted("A file that you may not list"))],
+  ];
+  return paged(changes, columns, null, 5);
+}
+
 function transactions() {
-  const abort = (it) =>
-    action("Abort", {
-      title: "Abort this transaction?",
-      preview: () =>
-        say(`${it.principal}'s job will fail, and its ${count(it.files, "staged file")} will be discarded.`),
-      act: () => post(`/transactions/${it.id}/abort`),
+  const end = (label, it, ...consequence) =>
+    action(label, {
+      title: `${label} this ${it.job ? "job" : "transaction"}?`,
+      preview: () => [consequence, staged(it)],
+      act: () => post(`/transactions/${it.id}/${label.toLowerCase()}`),
     });
+  const abort = (it) =>
+    end(
+      "Abort",
+      it,
+      say(`${it.principal}'s job will fail, and its ${count(it.files, "staged file")} will be discarded.`),
+    );
+  // Nobody else is left to commit a job that has died.
+  const commit = (it) =>
+    end(
+      "Commit",
+      it,
+      say(`${count(it.files, "file")} will be published, in one commit.`),
+      notice(
+        "warn",
+        "The job may be incomplete",
+        "Files that it had not moved yet are left out. To get them all, run it again.",
+      ),
+    );
   const title = (it) => [it.job && [badge("Atomic job", "info"), " "], it.message ?? "No message"];
   return paged(
     () => items("/transactions"),
@@ -116,12 +155,12 @@ function transactions() {
       ["Base", (it) => `v${it.base_version}`, "tight"],
       ["Replaces", (it) => (it.replace.length ? it.replace.map((prefix) => stack(path(prefix))) : null)],
       ["Staged", (it) => stack(count(it.files, "file"), size(it.bytes)), "number"],
-      ["Expires", (it) => when(it.expires), "tight"],
-      ["Action", abort, "tight"],
+      ["Expires", (it) => (Date.parse(it.expires) - Date.now() > YEAR_MS ? "Never" : when(it.expires)), "tight"],
+      ["Action", (it) => h("div", { class: "chips" }, it.job && commit(it), abort(it)), "tight"],
     ],
     empty(
-      me.oversees ? "No transaction is open" : "No transaction of yours is open",
-      "A job's writes appear all at once, or not at all, when it runs like this:",
+      "No open transactions that you may see",
+      "You see your own, and an admin of the whole lake sees all. A job's writes appear all at once, or not at all, when it runs like this:",
       "lakegate txn run -- COMMAND",
     ),
   );
@@ -179,11 +218,13 @@ function refusals(query) {
 async function webhooks() {
   if (!me.oversees) return withheld("webhooks", "the audit or admin action on the whole lake");
   const state = (it) =>
-    it.error ? stack(badge("Failing", "bad"), [it.error, " ", when(it.failing_since)]) : badge("No failure", "good");
+    it.error
+      ? stack(badge("Failing", "bad"), ["It began ", when(it.failing_since), `: ${it.error}`])
+      : badge("No failure", "good");
   return paged(
     (await get("/status")).webhooks,
     [
-      ["Webhook", (it) => it.name],
+      ["Webhook", (it) => h("strong", null, it.name)],
       ["Delivered up to", (it) => `v${it.delivered}`, "tight"],
       ["State", state],
     ],

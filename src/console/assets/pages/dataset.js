@@ -1,7 +1,7 @@
 // One dataset: its health, the sizes of its partitions and files, its lineage, and its schema with its history.
 
-import { compact } from "../actions.js";
-import { get, items, mayAt, take } from "../api.js";
+import { compact, copy } from "../actions.js";
+import { get, items, may, mayAt, take } from "../api.js";
 import { bars, legend } from "../charts.js";
 import { h, link, route } from "../dom.js";
 import { count, number, size, when, words } from "../format.js";
@@ -49,6 +49,8 @@ export async function dataset(name) {
 
   const health = await get("/datasets/health", { name });
   const mayCompact = health.findings.some((it) => it.kind === "small_files") && (await mayAt("maintain", `${name}/`));
+  const mayCopy = may("maintain") && may("write") && (await mayAt("read", `${name}/`));
+  const advisesCopy = (advice) => mayCopy && Boolean(advice?.includes(" --into "));
   const formats = info.formats.join(", ");
   return [
     top(h("a", { class: "button", href: route("files", { prefix: `${info.name}/` }) }, "Browse files")),
@@ -70,8 +72,13 @@ export async function dataset(name) {
         info.freshness ? [freshness(info), ` Target ${info.freshness}`] : "No freshness target",
       ],
     ),
-    card("Iceberg table", table(info)),
-    card("Health", padded(findings(health)), mayCompact && compact(info.name)),
+    card("Iceberg table", table(info), advisesCopy(info.no_table) && copy("Copy as Parquet", info.name, "parquet")),
+    card(
+      "Health",
+      padded(findings(health, info)),
+      mayCompact && compact(info.name),
+      health.findings.some((it) => advisesCopy(it.advice)) && copy("Repartition", info.name),
+    ),
     card("Checks", checks(info.checks)),
     columns(
       card(
@@ -131,8 +138,10 @@ function checks(all) {
   );
 }
 
-function findings(health) {
+function findings(health, { pending }) {
   if (!health.files) return notice("warn", "Empty", "It has no files that you may list.");
+  if (!health.findings.length && pending)
+    return notice("info", "No findings so far", `It has ${count(pending, "file")} not read yet.`);
   if (!health.findings.length)
     return notice("good", "No findings", "Nothing about its files, partitions or freshness calls for action.");
   return health.findings.map((finding) =>

@@ -40,7 +40,7 @@ export function datasets(state) {
     results.setAttribute("aria-busy", "true");
     typing = setTimeout(() => find(value), TYPING_PAUSE_MS);
   }
-  const placeholder = "Search names, columns, owners, comments";
+  const placeholder = "A name, column, owner or comment";
   const box = input("search", {
     type: "search",
     class: "search",

@@ -3,11 +3,13 @@
 import { action, listOf, prefixWarning, say, text } from "../actions.js";
 import { get, items, may, me, post, take } from "../api.js";
 import { h } from "../dom.js";
-import { count, when } from "../format.js";
+import { count, number, when } from "../format.js";
 import { badge, card, dialog, empty, later, load, notice, path, stack } from "../parts.js";
 import { paged } from "../table.js";
 
 const ROWS = 10;
+/** The most files that a request names. */
+const NAMED = 10_000;
 const WATCH_MS = 2000;
 /** The states in which somebody may have to act, most urgent first. */
 const URGENT = ["requested", "held", "incomplete", "waiting", "running"];
@@ -31,18 +33,24 @@ const target = (it) =>
 /** All that will change and all that will stay, or that this key may not see it. */
 async function particulars(id) {
   const it = await get(`/erasures/${id}`);
-  const isHidden = it.column ? it.rows == null : it.keys.length < it.files;
-  const files = count((it.column ? it.keys.length : it.files) + it.derived.length, "file");
+  const isCut = it.keys.length === NAMED;
+  const isHidden = (it.column && it.rows == null) || (!isCut && it.keys.length < it.files);
+  const files = count(it.files + it.derived.length, "file");
   return [
     say(target(it), ` under ${it.prefix} will be destroyed, old versions included. This cannot be undone.`),
     it.value != null && say(h("code", null, `${it.column} = ${it.value}`)),
     isHidden
-      ? notice("warn", "You may not see all that it changes", "That takes the list and read actions on all its files.")
+      ? notice(
+          "warn",
+          "You may not see all that will change or stay",
+          "That takes the list and read actions on all its files.",
+        )
       : say(
           h("strong", null, `${files} will change`),
           it.column && `, losing ${count(it.rows, "row")} in all versions`,
           ".",
         ),
+    isCut && it.files > NAMED && say(`The first ${number(NAMED)} are named.`),
     it.warnings.map((warning) => notice("warn", "Note", warning)),
     listOf("Will change", it.keys),
     listOf("Will change, because its rows were compacted into them", it.derived),

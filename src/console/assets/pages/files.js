@@ -66,7 +66,10 @@ export async function files({ prefix = "", at: typed, file, part, view = "presen
     "files",
     { prefix, view },
     field("Name has", input("part", { value: part })),
-    field("As of", input("at", { value: typed, list: "tags", placeholder: "now, a date, a tag or v42" })),
+    field(
+      "As of",
+      input("at", { value: typed, class: "reference", list: "tags", placeholder: "now, a date, a tag or v42" }),
+    ),
     h("datalist", { id: "tags" }, tags),
   );
   const [mayWrite, mayTag] = [may("write") && may("delete"), may("maintain")];

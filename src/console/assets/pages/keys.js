@@ -69,7 +69,12 @@ export function keys() {
 export function grants() {
   const chips = (it) =>
     it.allow.map((name) => (it.in_force.includes(name) ? badge(name, "info") : badge(`${name} (lapsed)`)));
-  const end = (it) => revoke("grant", `${it.to.join(", ")} will lose what it gives.`, `/grants/${it.id}`);
+  const end = (it) =>
+    revoke(
+      "grant",
+      `${it.to.join(", ")} will lose what it gives. Whoever is then named by no grant or rule loses their keys too.`,
+      `/grants/${it.id}`,
+    );
   const list = paged(
     () => items("/grants"),
     [

@@ -1,9 +1,8 @@
 // The lake at a glance: its size, its recent writes and refusals, its zones, and how fresh each source is.
 
-import { listOf } from "../actions.js";
 import { accessKeyInUse, get, items, may, mayAt, me, take } from "../api.js";
 import { bars, legend } from "../charts.js";
-import { h, link } from "../dom.js";
+import { h, link, visit } from "../dom.js";
 import { count, number, size, stamp, sum, when } from "../format.js";
 import {
   badge,
@@ -11,11 +10,13 @@ import {
   columns,
   datasetLink,
   empty,
+  form,
   heading,
   later,
   muted,
   notice,
   padded,
+  path,
   stack,
   tabs,
   tiles,
@@ -26,6 +27,8 @@ import { freshness } from "./dataset.js";
 
 /** The totals on this page cover at most this many datasets. */
 const DATASETS = 2000;
+/** The most keys that a status names. */
+const STUCK_NAMED = 1000;
 const ROWS = 8;
 /** For each period: its name, the length of a bar, and the number of bars. */
 const PERIODS = { hour: ["Hour", "1m", 60], day: ["Day", "30m", 48], weeks: ["2 weeks", "6h", 56] };
@@ -34,7 +37,9 @@ export async function lake(state) {
   const [all, status] = await Promise.all([take(items("/datasets"), DATASETS), get("/status")]);
   const datasets = all.filter((dataset) => !dataset.external);
   const stale = datasets.filter((dataset) => dataset.stale).length;
-  const settled = status.unsettled ? `${count(status.unsettled, "file")} still settling` : "The bucket is up to date";
+  const isBehind = status.unsettled > 0 || status.blocked > 0;
+  const settled = isBehind ? "The bucket is behind" : "The bucket is up to date";
+  const failing = (status.webhooks ?? []).filter((hook) => hook.error);
   const totals = [
     ["Datasets", number(datasets.length), stale ? `${stale} behind target` : "None behind target"],
     ["Files", number(sum(datasets, "files")), count(sum(datasets, "rows"), "row")],
@@ -50,6 +55,12 @@ export async function lake(state) {
         "The bucket was changed behind the gateway. An audit names the files.",
       ),
     status.warnings.map((warning) => notice("warn", "Needs attention", warning)),
+    failing.length > 0 &&
+      notice(
+        "warn",
+        `${count(failing.length, "webhook")} cannot deliver`,
+        link("activity", { view: "webhooks" }, "See why"),
+      ),
     status.stuck_count > 0 && stuck(status),
     all.length === 0 && (await firstSteps()),
     all.length === DATASETS && notice("warn", `These totals cover the first ${number(DATASETS)} datasets`),
@@ -69,14 +80,28 @@ export async function lake(state) {
 }
 
 function stuck({ stuck, stuck_count }) {
-  const why = "Clients of the gateway read them as usual, but readers of the bucket do not see them.";
-  const named = listOf(
-    "Named",
-    stuck.map(({ key, error }) => ({ key, why: error })),
-  );
+  const why = "Clients of the gateway read them as usual, but readers of the bucket do not see their last change.";
+  const unnamed = stuck_count - stuck.length;
+  const rest = stuck.length < STUCK_NAMED ? "You may not see" : "This list leaves out";
+  const columns = [
+    ["Key", (it) => path(it.key)],
+    ["The store's answer", (it) => it.error],
+  ];
+  const retry = () => get("/status", { wait: true }).then(() => visit());
   return card(
     "Keys that cannot settle",
-    padded(notice("bad", `The store refuses ${count(stuck_count, "key")}`, why), named),
+    [
+      padded(
+        notice(
+          "bad",
+          `The store keeps failing at ${count(stuck_count, "key")}`,
+          why,
+          unnamed > 0 && `${rest} ${number(unnamed)} of them.`,
+        ),
+      ),
+      paged(stuck, columns, null, 5),
+    ],
+    stuck.length > 0 && form("Try again now", retry),
   );
 }
 

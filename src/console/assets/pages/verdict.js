@@ -4,7 +4,22 @@ import { action, say, text } from "../actions.js";
 import { items, lines, may, me, post, send } from "../api.js";
 import { h, saveReply, show } from "../dom.js";
 import { count, number, size, stamp, when } from "../format.js";
-import { badge, card, empty, field, form, input, later, muted, notice, padded, path, stack } from "../parts.js";
+import {
+  badge,
+  card,
+  dialog,
+  empty,
+  failure,
+  field,
+  form,
+  input,
+  later,
+  muted,
+  notice,
+  padded,
+  path,
+  stack,
+} from "../parts.js";
 import { paged } from "../table.js";
 
 const ROWS = 10;
@@ -15,21 +30,30 @@ const prefixField = () =>
     input("prefix", { required: !me.oversees, placeholder: me.oversees ? "The whole lake" : "One that you audit" }),
   );
 
-const acknowledge = ({ key }) =>
+/** The list stays where it is, since only another verification could make it again. */
+const acknowledge = ({ key }, named, redraw) =>
   action("Acknowledge", {
     fields: () => text("Reason", "reason", { required: true }),
     preview: () =>
       say(`The finding at ${key} will no longer fail a verification. It stays on the record, with your name.`),
-    act: ({ reason }) => post("/audit/acknowledgements", { key, reason }),
+    async act({ reason }) {
+      const { items: explained } = await post("/audit/acknowledgements", { key, reason });
+      const covers = (finding) => explained.some((it) => it.key === finding.key && it.kind === finding.kind);
+      for (const finding of named.filter(covers)) Object.assign(finding, { reason, principal: me.principal });
+    },
+    after: redraw,
   });
 
 /** Green is for a verdict with nothing to add. `doubt` is what an earlier run leaves open. */
-function headline({ ok, checked, unchecked, time, deep, prefix }, found, acknowledged, doubt) {
+function headline({ ok, checked, unchecked, unhashed, time, deep, prefix }, found, acknowledged, doubt) {
   const depth = deep ? "every byte hashed again" : "sizes and ETags compared";
   const scope = `${count(checked, "file")}${prefix ? ` under ${prefix}` : ""} checked at ${stamp(time)}, ${depth}.`;
   const exceptions = [
     acknowledged > 0 && `${count(acknowledged, "finding")} acknowledged.`,
     unchecked > 0 && `${count(unchecked, "file")} could not be checked.`,
+    deep &&
+      unhashed > 0 &&
+      `The ledger has no hash of ${count(unhashed, "file")}, so only size and ETag were compared.`,
     doubt,
   ].filter(Boolean);
   if (!ok) return notice("bad", count(found, "finding"), scope, ...exceptions);
@@ -37,14 +61,15 @@ function headline({ ok, checked, unchecked, time, deep, prefix }, found, acknowl
   return notice("good", "The bucket matches the ledger", scope);
 }
 
-function findings(named, rest) {
+function findings(named) {
+  const mayAcknowledge = (it) => !it.reason && it.kind !== "unrecorded" && may("admin");
   const kind = (it) => (it.reason ? badge(`${it.kind}, acknowledged`, "warn") : badge(it.kind, "bad"));
   const columns = [
     ["Finding", kind, "tight"],
     ["Key", (it) => stack(path(it.key), it.reason ? `${it.principal}: ${it.reason}` : it.detail)],
-    ["Action", (it) => (!it.reason && it.kind !== "unrecorded" && may("admin") ? acknowledge(it) : null), "tight"],
+    ["Action", (it, redraw) => (mayAcknowledge(it) ? acknowledge(it, named, redraw) : null), "tight"],
   ];
-  return [paged(named, columns, null, ROWS), rest && padded(muted(rest))];
+  return paged(named, columns, null, ROWS);
 }
 
 /** A quick run cannot clear what the last deep one found. */
@@ -59,15 +84,39 @@ async function doubtAfter(verdict) {
   }
 }
 
-async function recorded() {
+/** The findings that a recorded verdict names, each with the explanation that it has got since. */
+async function namedBy({ first, time, version }) {
+  const named = first.map(([kind, key]) => ({ kind, key }));
+  for await (const line of named.length ? items("/log", { action: "acknowledge", from: time }) : []) {
+    const key = line.bucket ? `s3://${line.bucket}/${line.key}` : line.key;
+    const covers = (it) => line.version > version && it.key === key && line.detail.startsWith(`${it.kind}: `);
+    for (const it of named.filter(covers)) {
+      Object.assign(it, { reason: line.detail.slice(it.kind.length + 2), principal: line.principal });
+    }
+  }
+  return named;
+}
+
+const allFindings = (verdict) => verdict.findings + (verdict.acknowledged ?? 0);
+
+const cut = (verdict) =>
+  allFindings(verdict) > verdict.first.length &&
+  `The ledger's record names ${verdict.first.length || "none"} of its ${count(allFindings(verdict), "finding")}.`;
+
+async function recorded(verify) {
   if (!me.oversees) return empty("Verify a prefix", "You may not see the verdicts on the whole lake.");
   const { value: last } = await items("/audit/verdicts").next();
   if (!last) return empty("Not verified yet", "A verification compares the ledger, the catalog and the bucket.");
-  const named = last.first.map(([kind, key]) => ({ kind, key }));
-  const isCut = last.findings > named.length || last.acknowledged > 0;
+  // A quick run would not find again what a deep one found.
+  const how = `To list them all, the lake is verified again${last.deep ? ", and every byte is hashed" : ""}.`;
   return [
     padded(headline(last, last.findings, last.acknowledged, await doubtAfter(last))),
-    findings(named, isCut && `The record names ${named.length} of them. Verify now to list them all.`),
+    findings(await namedBy(last)),
+    cut(last) &&
+      padded(
+        muted(cut(last), " ", how),
+        form("List all findings", () => verify({ deep: last.deep, prefix: "" })),
+      ),
   ];
 }
 
@@ -76,15 +125,18 @@ async function fresh(verdict) {
   const rest = more_findings > 0 && `${number(more_findings)} more are not named. Verify a narrower prefix for them.`;
   return [
     padded(headline(verdict, found.length + more_findings, acknowledged.length, await doubtAfter(verdict))),
-    findings([...found, ...acknowledged], rest),
+    findings([...found, ...acknowledged]),
+    rest && padded(muted(rest)),
   ];
 }
 
 export function verification(onRecorded) {
-  const result = later(recorded);
+  /** A failure is shown here, because progress takes the place of a button that may have begun the run. */
+  const verify = (values) => run(values).catch((error) => show(result, failure(error)));
+  const result = later(() => recorded(verify));
   result.setAttribute("aria-live", "polite");
 
-  async function verify({ deep, prefix }) {
+  async function run({ deep, prefix }) {
     const response = await send("POST", "/audit/verify/stream", {}, { deep: Boolean(deep), prefix, record: !prefix });
     for await (const { progress, verdict, error } of lines(response)) {
       if (error) return show(result, padded(notice("bad", "The verification could not finish", error.message)));
@@ -112,6 +164,13 @@ function outcome(it) {
   return it.acknowledged || it.unchecked ? badge("With exceptions", "warn") : badge("Clean", "good");
 }
 
+function details(verdict) {
+  if (!verdict.first.length) return null;
+  const body = async () => [cut(verdict) && padded(muted(cut(verdict))), findings(await namedBy(verdict))];
+  const onclick = () => dialog(`Findings at ${stamp(verdict.time)}`, "drawer", later(body));
+  return h("button", { type: "button", onclick }, "Findings");
+}
+
 export const verdicts = () =>
   paged(
     () => items("/audit/verdicts"),
@@ -121,6 +180,7 @@ export const verdicts = () =>
       ["By", (it) => it.principal],
       ["Depth", (it) => (it.deep ? "Deep" : "Quick"), "tight"],
       ["Files", (it) => number(it.checked), "number"],
+      ["Details", details, "tight"],
     ],
     empty("None yet", "Each verdict on the whole lake enters the ledger."),
     5,
