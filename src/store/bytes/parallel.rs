@@ -39,7 +39,10 @@ where
     let mut rescan = std::pin::pin!(Fuse::terminated());
     let (mut done, mut fault) = (0, None);
     loop {
-        while running.len() < at_once
+        // Tasks that start together share their writes to the catalog, and their looks at the store.
+        let has_room = running.len() <= at_once - at_once / 4;
+        while has_room
+            && running.len() < at_once
             && let Some(task) = waiting.pop_front()
         {
             if busy.iter().all(|other| other.path != task.path) {

@@ -32,6 +32,11 @@ pub trait Disk: Sized + Send + Sync + 'static {
     fn scan(&self, from: &[u8], to: &[u8], limit: usize) -> Result<Vec<Pair>, Cause>;
     fn commit(&self, batch: Batch) -> Result<(), Cause>;
 
+    /// Whether a write has failed that no `commit` waited for.
+    fn has_failed(&self) -> bool {
+        false
+    }
+
     /// The last call before a clean stop.
     fn close(&self) -> Result<(), Cause> {
         Ok(())
@@ -76,7 +81,7 @@ impl<D: Disk> Embedded<D> {
     }
 
     async fn disk(&self) -> Result<Arc<D>> {
-        if let Some(disk) = self.shared.disk.read().clone() {
+        if let Some(disk) = self.shared.working() {
             return Ok(disk);
         }
         let shared = self.shared.clone();
@@ -85,6 +90,10 @@ impl<D: Disk> Embedded<D> {
 }
 
 impl<D: Disk> Shared<D> {
+    fn working(&self) -> Option<Arc<D>> {
+        self.disk.read().clone().filter(|disk| !disk.has_failed())
+    }
+
     fn recent_fault(&self) -> Result<()> {
         match &*self.fault.lock() {
             Some((when, error)) if when.elapsed() < PAUSE_AFTER_FAULT => Err(error.clone()),
@@ -103,9 +112,10 @@ impl<D: Disk> Shared<D> {
         if *is_closed {
             return Err(Code::ServiceUnavailable.because("the gateway is shutting down; try again"));
         }
-        if let Some(disk) = self.disk.read().clone() {
+        if let Some(disk) = self.working() {
             return Ok(disk);
         }
+        self.release();
         self.recent_fault()?;
         self.open_again()
     }
@@ -172,7 +182,7 @@ impl<D: Disk> Kv for Embedded<D> {
         let shared = self.shared.clone();
         spawn_blocking(move || {
             let mut is_closed = shared.is_closed.lock();
-            let closed = shared.disk.read().as_ref().map_or(Ok(()), |disk| disk.close().map_err(failed));
+            let closed = shared.working().map_or(Ok(()), |disk| disk.close().map_err(failed));
             shared.release();
             *is_closed = true;
             closed

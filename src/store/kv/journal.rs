@@ -2,7 +2,7 @@
 //!
 //! A record is a checksum, the file's generation, the length of its writes, and the writes. Records start on page
 //! boundaries, so a write that a power cut tears cannot touch an earlier one. Reading stops at the first record that is
-//! damaged or of another generation, so a new generation empties the file.
+//! damaged or of another generation. Generations take turns in the file's two halves, so a new one empties its half.
 
 use std::fs::File;
 use std::io;
@@ -15,14 +15,16 @@ use crc_fast::CrcAlgorithm;
 use super::Batch;
 
 const PAGE_BYTES: usize = 4096;
-const FILE_BYTES: usize = 2 << 20;
+const HALF_BYTES: usize = 2 << 20;
+const FILE_BYTES: usize = 2 * HALF_BYTES;
 const HEADER_BYTES: usize = 24;
 /// In place of a value's length.
 const DELETED: u32 = u32::MAX;
 
 pub struct Journal {
     file: File,
-    pub generation: u64,
+    generation: u64,
+    /// Within the generation's half.
     end: usize,
 }
 
@@ -40,15 +42,20 @@ impl Journal {
         Ok(Self { file, generation, end: 0 })
     }
 
-    /// The batches of one generation, as one.
+    /// The batches of one generation and of the next, as one.
     pub fn read(path: &Path, generation: u64) -> io::Result<Batch> {
         // The last record of a process that was killed may not have been synced, and readers are about to see it.
         File::open(path)?.sync_data()?;
-        let (bytes, mut at, mut batch) = (std::fs::read(path)?, 0, Batch::new());
-        while let Some(mut writes) = bytes.get(at..).and_then(|record| writes_in(record, generation)) {
-            at += (HEADER_BYTES + writes.len()).next_multiple_of(PAGE_BYTES);
-            while let Some(key) = field(&mut writes) {
-                batch.insert(key, field(&mut writes));
+        let (bytes, mut batch) = (std::fs::read(path)?, Batch::new());
+        for generation in [generation, generation.wrapping_add(1)] {
+            for mut records in bytes.chunks(HALF_BYTES) {
+                while let Some(mut writes) = writes_in(records, generation) {
+                    let length = (HEADER_BYTES + writes.len()).next_multiple_of(PAGE_BYTES);
+                    records = records.get(length..).unwrap_or_default();
+                    while let Some(key) = field(&mut writes) {
+                        batch.insert(key, field(&mut writes));
+                    }
+                }
             }
         }
         Ok(batch)
@@ -58,8 +65,18 @@ impl Journal {
         (self.generation, self.end) = (generation, 0);
     }
 
+    /// Goes on in the other half, and gives its generation.
+    pub fn turn(&mut self) -> u64 {
+        self.restart(self.generation.wrapping_add(1));
+        self.generation
+    }
+
+    pub fn could_hold(batch: &Batch) -> bool {
+        record_bytes(batch) <= HALF_BYTES
+    }
+
     pub fn has_room(&self, batch: &Batch) -> bool {
-        self.end + record_bytes(batch) <= FILE_BYTES
+        self.end + record_bytes(batch) <= HALF_BYTES
     }
 
     pub fn append(&mut self, batch: &Batch) -> io::Result<()> {
@@ -75,7 +92,7 @@ impl Journal {
         let sum = checksum(&record[8..]);
         record[..8].copy_from_slice(&sum.to_be_bytes());
         record.resize(length.next_multiple_of(PAGE_BYTES), 0);
-        self.file.write_all_at(&record, self.end as u64)?;
+        self.file.write_all_at(&record, self.generation % 2 * HALF_BYTES as u64 + self.end as u64)?;
         self.file.sync_data()?;
         self.end += record.len();
         Ok(())
