@@ -24,6 +24,11 @@ CHARGES = "raw/source=stripe/entity=charges"
 MARKUP = "<img src=x onerror=\"document.title='taken'\">"
 OVERFLOWING = """[document.documentElement, ...document.querySelectorAll(".card, .scroll:not(.graph), dialog")]
     .filter((it) => it.scrollWidth > it.clientWidth).map((it) => it.closest("[aria-label]")?.ariaLabel ?? it.tagName)"""
+OVERLAPPING = """[...document.querySelectorAll(".plot")].flatMap((plot) => {
+    const labels = [...plot.querySelectorAll("span")].filter((it) => it.checkVisibility());
+    const edge = (index, side) => labels[index].getBoundingClientRect()[side];
+    return labels.filter((_, index) => index && edge(index, "left") < edge(index - 1, "right"));
+}).map((it) => it.textContent)"""
 
 expect.set_options(timeout=PATIENCE_MS)
 
@@ -76,10 +81,10 @@ class Console:
         page.on("pageerror", lambda error: self.errors.append(str(error)))
         page.on("request", lambda request: self.endpoint in request.url or self.errors.append(request.url))
 
-    def type_key(self, key):
+    def type_key(self, key, address=None):
         self.endpoint = key.endpoint
         self.page.goto("about:blank")
-        self.page.goto(f"{key.endpoint}/_lakegate/ui/")
+        self.page.goto(address or f"{key.endpoint}/_lakegate/ui/")
         expect(self.page.get_by_label("Access key")).to_be_focused()
         for text, then in [(key.access_key, "Tab"), (key.secret_key, "Enter")]:
             self.page.keyboard.insert_text(text)
@@ -112,12 +117,13 @@ class Console:
         self.page.get_by_role(role, name=name, exact=True).last.click()
 
     def picture(self, name):
-        """Requires that nothing overflows, on a phone either. With SCREENSHOTS, saves it wide and narrow, light and dark."""
+        """Requires that nothing overflows or overlaps, wide and narrow. With SCREENSHOTS, saves it light and dark."""
         expect(self.page.locator("[aria-busy]")).to_have_count(0)
         before, is_page = self.page.viewport_size, self.page.get_by_role("dialog").count() == 0
         for shape, size in [("wide", WIDE), ("narrow", NARROW)]:
             self.page.set_viewport_size(size)
             assert self.page.evaluate(OVERFLOWING) == [], f"{name}, {shape}"
+            assert self.page.evaluate(OVERLAPPING) == [], f"{name}, {shape}"
             for scheme in ["dark", "light"] if SCREENSHOTS else []:
                 self.page.emulate_media(color_scheme=scheme)
                 self.page.screenshot(path=Path(SCREENSHOTS, f"{name}-{shape}-{scheme}.png"), full_page=is_page)
@@ -152,17 +158,20 @@ def test_signing_in_needs_the_right_secret_and_stores_nothing(console, demo):
 
 
 def test_the_lake_page_has_zones_sources_freshness_and_a_chart(console, demo):
+    # Refusals enter the ledger a little later, as a commit of their own.
+    (before,) = demo.cli("status")
     console.sign_in(demo.root)
-    (status,) = demo.cli("status")
+    (after,) = demo.cli("status")
     chart = console.card("Writes and refusals").get_by_role("img")
-    expect(chart).to_have_accessible_name(re.compile(rf"^{status['version']} commits and \d refusals"))
+    commits = re.fullmatch(r"(\d+) commits and \d refusals", chart.get_attribute("aria-label"))[1]
+    assert before["version"] <= int(commits) <= after["version"]
     expect(console.card("raw")).to_contain_text("Written once")
     expect(console.row("Sources", "stripe")).to_contain_text("2 datasets")
     expect(console.row("Freshness", "salesforce")).to_contain_text("Stale")
     expect(console.row("Keys that cannot settle", "sandbox/forecast/accounts.csv")).to_contain_text("os error")
     console.picture("lake")
     console.press("Hour", "link")
-    expect(chart.locator(".bar")).to_have_count(60)
+    expect(chart.locator(".bar")).to_have_count(61)
 
 
 def test_a_dataset_is_found_by_a_column_and_shows_schema_health_and_lineage(console, demo):
@@ -261,6 +270,10 @@ def test_activity_pages_commits_and_lists_jobs_refusals_and_transactions(console
     console.press("Refusals", "link")
     expect(console.row("Refusals", "ImmutableObject")).to_contain_text("it was written by stripe-ingest")
     console.picture("refusals")
+    console.page.get_by_label("Principal").fill("bi")
+    console.press("Filter")
+    expect(console.row("Refusals", "ImmutableObject")).to_have_count(0)
+    expect(console.row("Refusals", "AccessDenied")).to_contain_text("entity=customers")
     console.press("Webhooks", "link")
     expect(console.row("Webhooks", "scheduler")).to_contain_text("No failure")
     console.picture("webhooks")
@@ -330,8 +343,8 @@ def test_a_narrow_key_sees_only_its_own_and_is_never_refused(console, demo):
         seen += console.page.locator("main").inner_text()
     assert "raw/source=web/entity=page_views" in seen
     assert not re.search("stripe|salesforce|processed|etl|forecast|scheduler", seen)
-    assert "You may not see 1 of them" in seen
-    assert "You may not see webhooks" in seen
+    for withheld in ["1 of them", "webhooks", "jobs", "audits", "everybody's access"]:
+        assert f"You may not see {withheld}" in seen
 
     console.go("Files", prefix="raw/source=stripe/")
     expect(console.page.get_by_role("alert")).to_contain_text("does not have the list action")
@@ -395,7 +408,8 @@ def test_a_gateway_that_is_away_is_explained_and_tried_again(console, start_gate
     lake.stop()
     console.press("Datasets", "link")
     expect(console.page.get_by_role("alert")).to_contain_text("does not answer")
-    console.errors.clear()
     lake.start()
     console.press("Try again")
     console.shows("Datasets")
+    assert {error.rpartition("net::")[2] for error in console.errors} == {"ERR_CONNECTION_REFUSED"}
+    console.errors.clear()

@@ -32,7 +32,13 @@ def dialog(tab):
 
 
 def do(tab, label, preview, **fields):
-    """Opens an action, requires its preview to say this before it is offered, and does it."""
+    """Opens an action, requires its preview to say this before it is offered and to change nothing, and does it."""
+    sent = []
+
+    def note(request):
+        sent.append(request)
+
+    tab.page.on("request", note)
     tab.press(label)
     for name, value in fields.items():
         dialog(tab).locator(f"[name={name}]").fill(value)
@@ -41,12 +47,21 @@ def do(tab, label, preview, **fields):
         tab.press("Preview")
     expect(dialog(tab)).to_contain_text(preview)
     tab.picture(label.lower().replace(" ", "-"))
+    tab.page.remove_listener("request", note)
+    assert [it.url for it in sent if it.method != "GET" and not (it.post_data_json or {}).get("dry_run")] == []
     dialog(tab).get_by_role("button", name=label, exact=True).click()
 
 
 def done(tab, title):
     expect(dialog(tab)).to_have_count(0)
     tab.shows(title)
+
+
+def still_running(route):
+    """Answers as if the newest job had not ended, since so small a job is over before the page asks."""
+    jobs = route.fetch().json()
+    jobs["items"][0]["state"] = "running"
+    route.fulfill(json=jobs)
 
 
 def test_an_empty_lake_gives_commands_that_work_as_pasted(tab, start_gateway):
@@ -226,15 +241,21 @@ def test_a_dataset_has_exact_bounds_every_change_of_schema_and_findings_that_can
         assert ("lakegate compact" in health.stdout) == is_advised, name
 
     tab.go("Datasets", name="processed/t")
+    expect(tab.card("Health")).to_contain_text("Small files")
+    expect(tab.page.get_by_text("Fresh", exact=True)).to_have_count(1)
+    tab.page.route(re.compile(r"/v1/jobs$"), still_running, times=1)
     do(tab, "Compact", "3 files will become 1")
     done(tab, "Activity")
+    expect(tab.card("Jobs").get_by_role("row").nth(1)).to_contain_text(re.compile("processed/t.*done.*3 files into 1"))
     lake.settle()
     (merged,) = lake.root.keys("processed/t/")
     tab.go("Datasets", name="processed/t")
     expect(tab.card("Health")).to_contain_text("No findings")
     lake.root.s3.delete_object(Bucket="lake", Key=merged)
     lake.settle()
-    tab.open("Lake")
+    for title in ["Lake", "Datasets"]:
+        tab.open(title)
+        expect(tab.page.get_by_text("Fresh", exact=True)).to_have_count(0)
     tab.go("Datasets", name="processed/t")
     expect(tab.card("Health")).to_contain_text("Empty")
     expect(tab.page.get_by_text("Fresh", exact=True)).to_have_count(0)
@@ -257,6 +278,7 @@ def test_files_are_filtered_linked_downloaded_as_stored_tagged_restored_and_reve
     assert "sandbox/d/Apple.gz" in proof.value.path().read_text()
     tab.press("Link to this file", "link")
     tab.page.wait_for_url(re.compile("file=sandbox%2Fd%2FApple.gz"))
+    tab.type_key(lake.root, tab.page.url)
     expect(dialog(tab)).to_contain_text("s3://lake/sandbox/d/Apple.gz")
 
     tab.go("Files", prefix="sandbox/d/")
@@ -274,12 +296,17 @@ def test_files_are_filtered_linked_downloaded_as_stored_tagged_restored_and_reve
 
     tab.go("Files", prefix="sandbox/d/", at="both")
     expect(tab.row("Folder", "pear")).to_have_count(1)
+    tab.press("Deleted", "link")
+    expect(tab.card("Folder")).to_contain_text("Deleted by")
+    expect(tab.page.locator("main")).not_to_contain_text(re.compile("as of", re.IGNORECASE))
+    tab.press("Then", "link")
     do(tab, "Restore", "1 file will be written and 0 files deleted")
     done(tab, "Files")
     assert lake.root.get("sandbox/d/pear") == b"pear"
     tab.open("Activity")
     tab.page.get_by_role("button", name="Revert").first.click()
     expect(dialog(tab)).to_contain_text("0 files will be written and 1 file deleted")
+    assert lake.root.get("sandbox/d/pear") == b"pear"
     dialog(tab).get_by_role("button", name="Revert").click()
     done(tab, "Activity")
     assert lake.root.keys() == ["sandbox/d/Apple.gz"]

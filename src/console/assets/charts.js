@@ -26,7 +26,9 @@ export function bars({ points, series, summary, format = number, base = 1000 }) 
       return value > 0 && piece;
     });
     const values = point.values.map((value, which) => `${series[which][0]}: ${format(value)}`);
-    const label = index % every === 0 && h("span", null, point.label);
+    // A phone has room for three labels.
+    const isSpare = points.length > AXIS_LABELS / 2 && (index / every) % 2 === 1;
+    const label = index % every === 0 && h("span", { class: isSpare && "if-wide" }, point.label);
     return h("div", { class: "bar", title: [point.title ?? point.label, ...values].join("\n") }, pieces, label);
   }
 

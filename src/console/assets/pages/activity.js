@@ -13,6 +13,7 @@ import {
   heading,
   input,
   later,
+  load,
   muted,
   notice,
   path,
@@ -24,6 +25,7 @@ import { paged } from "../table.js";
 
 /** A job that has moved all its files is kept for far longer than this. */
 const YEAR_MS = 365 * 86_400_000;
+const WATCH_MS = 2000;
 const VIEWS = { commits, transactions, jobs, refusals, webhooks };
 const NAMES = {
   commits: "Commits",
@@ -146,7 +148,8 @@ function transactions() {
         "Files that it had not moved yet are left out. To get them all, run it again.",
       ),
     );
-  const title = (it) => [it.job && [badge("Atomic job", "info"), " "], it.message ?? "No message"];
+  const title = ({ job, message }) =>
+    job ? [badge("Atomic job", "info"), " ", message?.replace(/^job /, "")] : (message ?? "No message");
   return paged(
     () => items("/transactions"),
     [
@@ -183,22 +186,27 @@ function jobs() {
       value: job.state === "done" ? 1 : job.partitions_done / (job.partitions || 1),
       "aria-label": "Progress",
     });
-  return paged(
-    () => items("/jobs"),
+  const columns = [
+    ["Job", (job) => stack(words(job.kind), job.scheduled ? "On schedule" : `By ${job.principal}`), "tight"],
+    ["Dataset", (job) => (job.kind === "expire" ? path(job.dataset || "Whole lake") : datasetLink(job.dataset))],
+    ["State", (job) => badge(job.state, tones[job.state]), "tight"],
     [
-      ["Job", (job) => stack(words(job.kind), job.scheduled ? "On schedule" : `By ${job.principal}`), "tight"],
-      ["Dataset", (job) => (job.kind === "expire" ? path(job.dataset || "Whole lake") : datasetLink(job.dataset))],
-      ["State", (job) => badge(job.state, tones[job.state]), "tight"],
-      [
-        "Progress",
-        (job) => stack(done(job), `${number(job.partitions_done)} of ${count(job.partitions, "partition")}`),
-        "tight",
-      ],
-      ["Outcome", (job) => stack(outcome(job), job.error ?? job.left[0]?.reason)],
-      ["Started", (job) => when(job.created), "tight"],
+      "Progress",
+      (job) => stack(done(job), `${number(job.partitions_done)} of ${count(job.partitions, "partition")}`),
+      "tight",
     ],
-    none,
-  );
+    ["Outcome", (job) => stack(outcome(job), job.error ?? job.left[0]?.reason)],
+    ["Started", (job) => when(job.created), "tight"],
+  ];
+  const place = h("div");
+  async function list() {
+    const { items: newest, next } = await get("/jobs");
+    if (newest.some((job) => ["queued", "running"].includes(job.state))) {
+      setTimeout(() => place.isConnected && load(place, list), WATCH_MS);
+    }
+    return paged(next ? () => items("/jobs") : newest, columns, none);
+  }
+  return load(place, list);
 }
 
 function refusals(query) {

@@ -59,17 +59,20 @@ export async function files({ prefix = "", at: typed, file, part, view = "presen
   if (!may("list")) {
     return [heading("Files", lead), h("div", { class: "card" }, withheld("files", "the list action on some prefix"))];
   }
-  const at = referenceOf(typed);
+  // Deletions are listed up to the present, whatever version is browsed.
+  const [browsed, showsDeleted] = [referenceOf(typed), view === "deleted"];
+  const at = showsDeleted ? undefined : browsed;
   const tags = (await get("/tags")).items.map((it) => h("option", { value: it.name }, `v${it.version}`));
   const travel = filter(
     "Show",
     "files",
     { prefix, view },
     field("Name has", input("part", { value: part })),
-    field(
-      "As of",
-      input("at", { value: typed, class: "reference", list: "tags", placeholder: "now, a date, a tag or v42" }),
-    ),
+    !showsDeleted &&
+      field(
+        "As of",
+        input("at", { value: typed, class: "reference", list: "tags", placeholder: "now, a date, a tag or v42" }),
+      ),
     h("datalist", { id: "tags" }, tags),
   );
   const [mayWrite, mayTag] = [may("write") && may("delete"), may("maintain")];
@@ -109,7 +112,8 @@ export async function files({ prefix = "", at: typed, file, part, view = "presen
       PAGE_ROWS,
     );
 
-  const views = tabs("files", { prefix, at: typed, part }, "view", { present: "Present", deleted: "Deleted" }, view);
+  const names = { present: browsed ? "Then" : "Present", deleted: "Deleted" };
+  const views = tabs("files", { prefix, at: typed, part }, "view", names, view);
   const tools = [views, at && prefix && mayWrite ? restore(prefix, at) : null, mayTag && tag(prefix, at)];
   if (file) inspect(file, at);
   return [
@@ -120,7 +124,7 @@ export async function files({ prefix = "", at: typed, file, part, view = "presen
       "section",
       { class: "card", "aria-label": "Folder" },
       h("header", null, crumbs(prefix, at), tools),
-      view === "deleted" ? deletions(prefix, part) : listing(),
+      showsDeleted ? deletions(prefix, part) : listing(),
     ),
   ];
 }

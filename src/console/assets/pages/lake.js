@@ -30,8 +30,8 @@ const DATASETS = 2000;
 /** The most keys that a status names. */
 const STUCK_NAMED = 1000;
 const ROWS = 8;
-/** For each period: its name, the length of a bar, and the number of bars. */
-const PERIODS = { hour: ["Hour", "1m", 60], day: ["Day", "30m", 48], weeks: ["2 weeks", "6h", 56] };
+/** For each period: its name, the length of a bar, and the number of bars, with one more since the last is not over. */
+const PERIODS = { hour: ["Hour", "1m", 61], day: ["Day", "30m", 49], weeks: ["2 weeks", "6h", 57] };
 
 export async function lake(state) {
   const [all, status] = await Promise.all([take(items("/datasets"), DATASETS), get("/status")]);
@@ -207,7 +207,7 @@ function sources(datasets) {
 function targets(datasets) {
   const rows = datasets.filter((dataset) => dataset.freshness).sort((a, b) => b.stale - a.stale);
   const none = empty(
-    "No freshness targets on what you may list",
+    "No freshness targets on files that you may list",
     "Say how often a dataset should get new files:",
     "lakegate dataset set NAME --freshness 1h",
   );
