@@ -1,7 +1,7 @@
 """Changes to files at level 1 under any authority but `caller`, and at level 0."""
 
 from verifier.callers import caller_may, is_in_time, may_end_current
-from verifier.file_change import FileChange
+from verifier.file_change import WRITERS, FileChange
 from verifier.grants import GATEWAY
 from verifier.state import Erasure, folder_of, has_merged_name
 from verifier.times import HOUR
@@ -32,12 +32,12 @@ def passes_level_0(it: FileChange, time: int) -> bool:
 
 def passes_level_1(it: FileChange, time: int) -> bool:
     authority = it.case.authority
-    if authority == "caller":
+    if authority == "caller" or (it.trim and authority in WRITERS):
         return caller_may(it, time)
     new_put = it.action == "put" and it.current is None
     if it.trim or (not it.main and authority not in ("history", "acknowledgement")):
         return False
-    if it.held and authority != "adoption" and not (authority == "outside" and new_put):
+    if it.held and it.action != "hashed" and not (new_put and authority in WRITERS):
         return False
     match authority, it.action:
         case "compaction", "put":
@@ -53,7 +53,7 @@ def passes_level_1(it: FileChange, time: int) -> bool:
             ended = version.ended if version and version.ended is not None else it.case.time
             return time - ended >= (it.zone.history if it.zone else HOUR)
         case "adoption", ("put" | "hashed"):
-            return (new_put or it.action == "hashed") and it.may("admin", time)
+            return (it.history.current is None or it.action == "hashed") and it.may("admin", time)
         case "outside", ("put" | "delete" | "collect"):
             return it.migrating
         case "acknowledgement", ("delete" | "retire" | "collect"):

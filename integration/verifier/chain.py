@@ -85,9 +85,8 @@ class Chain:
 
 def read_chain(folder: Path) -> Chain:
     paths = {str(path.relative_to(folder)) for path in (folder / LEDGER).rglob("*") if path.is_file()}
-    numbers = {int(path[len(LEDGER) : -6]) for path in paths if re.fullmatch(rf"{LEDGER}[0-9]{{20}}\.jsonl", path)} - {
-        0
-    }
+    named = (re.fullmatch(rf"{LEDGER}([0-9]{{20}})\.jsonl", path) for path in paths)
+    numbers = {int(found[1]) for found in named if found} - {0}
     record = folder / OWN / "owner.json"
     owner = (record.is_file() and parse_json(record.read_bytes(), {"segment": int, "segment_hash": str})) or {}
     last = min(max(1, owner.get("segment", 0), *numbers), len(numbers) + MOST_MISSING)

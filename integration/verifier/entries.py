@@ -13,7 +13,7 @@ Form = Mapping[str, Any]
 MAIN = 0
 
 # A form gives each field's type: a class, a function that parses it, another form, or a list of one of these.
-# A field whose name ends in `?` may be absent or null. Only the fields that a replay reads are here.
+# A field whose name ends in `?` may be absent or null.
 OBJECT: Form = {"content": str, "size": int, "etag": str, "sha256?": str, "parts?": int, "merged?": dict}
 FILE: Form = {"bucket?": int, "key": str}
 ENTRY: Form = {
@@ -30,33 +30,56 @@ ENTRY: Form = {
     "changes": [{"action": str}],
 }
 CHANGES: Mapping[str, Form] = {
-    "lake": {"id": str},
+    "lake": {"id": str, "master": str},
+    "master_key": {"master": str},
     "signing_key": {"public_key": str, "endorsement?": str},
     "put": {**FILE, "object": OBJECT, "modified?": parse_time},
     "parts": {"content": str, "parts": [{"number": int, "size": int, "blob?": str}]},
     "delete": FILE,
+    "vanished": FILE,
     "hashed": {**FILE, "content": str, "sha256": str},
-    "object_tags": FILE,
+    "object_tags": {**FILE, "tags": dict},
     "collect": {**FILE, "until": int},
+    "grace": {"until": parse_time},
+    "merge": {**FILE, "content": str, "provenance": dict},
     "ancestors": {"content": str, "piece": int, "files": [{"key": str}]},
     "trim": FILE,
-    "retire": FILE,
+    "retire": {**FILE, "why": str},
     "rules": {"piece": int, "text": str},
-    "key_create": {"access_key": str},
+    "rules_file": {"sha256": str},
+    "key_create": {"access_key": str, "principal": str},
+    "key_revoke": {"access_key": str},
+    "key_restore": {"access_key": str},
+    "root_key": {"access_key": str},
     "grant_add": {"id": str, "to": [str], "allow": [str], "on": [str], "until?": parse_time},
     "grant_revoke": {"id": str},
+    "subject_revoke": {"subject": str},
+    "subject_restore": {"subject": str},
+    "tag_create": {"name": str, "at": int},
+    "tag_delete": {"name": str},
     "bucket_create": {"name": str},
-    "bucket_delete": {"bucket?": int},
-    "bucket_tags": {"bucket?": int},
-    "hold_add": {"id": str, "prefix": str},
+    "bucket_delete": {"bucket": int},
+    "bucket_tags": {"bucket": int, "tags": dict},
+    "hold_add": {"id": str, "prefix": str, "reason": str},
     "hold_release": {"id": str},
+    "dataset_set": {"dataset": str, "facts": dict},
+    "lineage": {"dataset": str, "upstream": str},
+    "column_key": {"sealed": str},
+    "column_ids": {"dataset": str, "columns": list},
     "checkpoint": {"public_key": str},
     "access_anchor": {"batch": str, "sha256": str},
     "access_expiry": {"from": str, "to": str},
-    "acknowledge": {"finding": {"kind": str, "key": str, "until?": int, "evidence?": str}},
-    "erasure_request": {"id": str, "prefix": str, "exact": bool, "column?": str},
-    "erasure": {"id": str, "step": str, "not_before?": parse_time},
-    "erase": {**FILE, "erasure": str, "until": int, "size": int, "after?": OBJECT},
+    "verdict": {"ok": bool, "deep": bool, "through": int, "checked": int, "findings": int, "first": list},
+    "acknowledge": {"finding": {"kind": str, "key": str, "until?": int, "evidence?": str}, "reason": str},
+    "erasure_request": {"id": str, "prefix": str, "exact": bool, "column?": str, "reason": str, "files": int},
+    "erasure": {"id": str, "step": str},
+    "erase": {**FILE, "erasure": str, "until": int, "content": str, "size": int, "after?": OBJECT},
+}
+STEPS: Mapping[str, Form] = {
+    "approve": {"not_before": parse_time},
+    "cancel": {},
+    "start": {},
+    "end": {"left": {"named": list, "count": int}},
 }
 
 
@@ -115,13 +138,14 @@ class Entry:
         return True
 
 
+def is_readable(change: Json) -> bool:
+    if change["action"] not in CHANGES or not has_form(change, CHANGES[change["action"]]):
+        return False
+    return change["action"] != "erasure" or (change["step"] in STEPS and has_form(change, STEPS[change["step"]]))
+
+
 def read_entry(line: bytes) -> Entry | None:
     fields = parse_json(line, ENTRY)
-    if fields is None or fields["format"] != 1:
+    if fields is None or fields["format"] != 1 or not all(map(is_readable, fields["changes"])):
         return None
-    for change in fields["changes"]:
-        if not has_form(change, CHANGES.get(change["action"], {})):
-            return None
-        if change["action"] == "erasure" and change["step"] == "approve" and not change.get("not_before"):
-            return None
     return Entry(fields, sha256(line), fields["version"], parse_time(fields["time"]), fields["changes"])

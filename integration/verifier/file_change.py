@@ -6,6 +6,8 @@ from verifier.grants import Actor, Reach
 from verifier.zones import Kind, Sorted, Zones
 
 FILE_ACTIONS = ("put", "delete", "object_tags", "hashed", "retire", "collect", "erase")
+# The authorities that can write or delete an absorbed name, and so trim a merged file.
+WRITERS = ("caller", "adoption", "outside")
 
 
 class FileChange:
@@ -28,7 +30,7 @@ class FileChange:
             self.bucket, self.key, old_too=self.action in ("collect", "erase"), trim=self.trim
         )
         absorbed = self.main and self.state.absorbed[self.key] > 0
-        if case.authority == "caller" and writes and not self.trim and absorbed and self.history.old:
+        if case.authority in WRITERS and writes and not self.trim and absorbed and self.history.old:
             self.current = self.current or self.history.old[-1]
 
     def sort(self, *, new: bool) -> Sorted:

@@ -27,7 +27,7 @@ def breaches_of_record(case: Case, change: Json) -> Iterator[str]:
     match change["action"]:
         case "lake":  # R1
             yield LEDGER
-        case "bucket_delete" if not change.get("bucket") or state.current(change["bucket"]):  # R2
+        case "bucket_delete" if change["bucket"] == MAIN or state.current(change["bucket"]):  # R2
             yield LEDGER
         case "erasure_request" if change["id"] in state.erasures or not actor_has_right(case, change):  # R3
             yield change["prefix"]
@@ -53,8 +53,8 @@ def administered(state: State, change: Json) -> tuple[str, str | None] | None:
             return state.holds[change["id"]], None
         case "bucket_create":
             return "", change["name"]
-        case "bucket_delete" | "bucket_tags" if (bucket := change.get("bucket") or MAIN) in (MAIN, *state.buckets):
-            return "", state.buckets.get(bucket)
+        case "bucket_delete" | "bucket_tags" if change["bucket"] in (MAIN, *state.buckets):
+            return "", state.buckets.get(change["bucket"])
     return None
 
 

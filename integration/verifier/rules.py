@@ -8,6 +8,7 @@ from datetime import date
 from typing import Any
 
 from verifier.entries import Json, has_form
+from verifier.findings import OWN
 from verifier.layouts import Layout
 from verifier.patterns import Pattern
 from verifier.times import DAY, FOREVER, HOUR, parse_duration, parse_time
@@ -70,6 +71,11 @@ def duration(value: Any, m_is_minutes: bool, *, may_be_forever: bool = False) ->
     return parse_duration(value, m_is_minutes=m_is_minutes)
 
 
+def is_prefix(text: str) -> bool:
+    *segments, rest = text.split("/")
+    return not rest and "*" not in text and not {"", ".", ".."}.intersection(segments) and not text.startswith(OWN)
+
+
 def read_zone(value: Any, m_is_minutes: bool) -> Zone:
     given = table(value, {*ZONE_KEYS, *ZONE_LISTS, *ZONE_DURATIONS})
     need(has_form(given, {"prefix": str, "immutable?": bool, "erase_rows?": bool}), "a prefix, and flags")
@@ -83,7 +89,7 @@ def read_zone(value: Any, m_is_minutes: bool) -> Zone:
         history=duration(given["history"], m_is_minutes, may_be_forever=True) if "history" in given else HOUR,
         **settings,
     )
-    need(zone.prefix[-1:] in ("", "/"), "a prefix that ends in a slash")
+    need(all(map(is_prefix, [zone.prefix, *zone.migrating])), "prefixes that are folders")
     need(all(it.startswith(zone.prefix) for it in zone.migrating), "migrating prefixes inside the zone")
     need(("expire_after" if zone.immutable else "retain") not in given, "settings of its own sort")
     if "landing_window" in given or "expire_after" in given:

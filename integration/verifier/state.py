@@ -167,7 +167,7 @@ class State:
             case "bucket_create":
                 self.buckets[entry.version] = change["name"]
             case "bucket_delete":
-                self.buckets.pop(change.get("bucket") or MAIN, None)
+                self.buckets.pop(change["bucket"], None)
             case "hold_add":
                 self.holds[change["id"]] = change["prefix"]
             case "hold_release":
