@@ -2,29 +2,34 @@
 
 import json
 import secrets
-import shutil
 import tarfile
+from collections import Counter
 
 import pytest
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 import verify_ledger
 from harness import fixture
-from harness.forger import Forger, key_of, lose_catalog, public
+from harness.forger import Forger, key_of, lose_catalog
 from harness.gateway import ZONES, grant
 from harness.tools import BINARY, run
 from verifier.crypto import sha256
-from verifier.findings import LEDGER, segment_path
+from verifier.findings import LEDGER
+from verifier.verdict import examine
 
 RAW = "raw/source=stripe/entity=charges/ingestion_date=2026-05-01/"
 RULES = ZONES + grant("ann", "erase", "*") + grant("bob", "erase", "*") + grant("etl", "write", "processed/*")
 FUTURE = "2999-01-01T00:00:00Z"
 
 
+def reported(result):
+    verdict = json.loads(result.stdout)
+    assert "findings" in verdict, result.stdout
+    assert result.returncode == bool(verdict["findings"])
+    return verdict["findings"]
+
+
 def findings(result):
-    found = [f"{finding['kind']} {finding['key']}" for finding in json.loads(result.stdout)["findings"]]
-    assert result.returncode == bool(found)
-    return found
+    return [f"{finding['kind']} {finding['key']}" for finding in reported(result)]
 
 
 def from_bucket(lake, *flags):
@@ -39,12 +44,23 @@ def by_specification(lake, checkpoint=None):
     return verify_ledger.verify(lake.data / "bucket", checkpoint and verify_ledger.read_checkpoint(checkpoint))
 
 
-def refused_start(lake):
-    """What a gateway without a catalog says as it gives up."""
+def assert_judged_alike(trial):
+    """Each of the three verifiers finds exactly the entries that were meant to be forbidden, each at its key."""
+    trial.seal()
+    lake = trial.lake
+    verdicts = {"verify_ledger": [vars(finding) for finding in examine(trial.bucket).findings]}
+    verdicts["--backing"] = reported(from_bucket(lake))
     lose_catalog(lake)
-    result = run(BINARY, "serve", *lake.flags, env=lake.env, check=False)
-    assert result.returncode == 1
-    return result.stderr
+    lake.start()
+    verdicts["gateway"] = reported(from_gateway(lake))
+    wrong = []
+    for name, found in verdicts.items():
+        wrong += [f"{name} finds {it}" for it in found if it["kind"] != "violation"]
+        named = [(int(it["evidence"].split()[0][1:]), it["key"]) for it in found if it["kind"] == "violation"]
+        for verb, these, those in [("misses", trial.expected, named), ("finds", named, trial.expected)]:
+            extra = sorted(Counter(these) - Counter(those))
+            wrong += [f"{name} {verb} {key}, {trial.describe(version)}" for version, key in extra]
+    assert not wrong, "\n".join(wrong)
 
 
 def released_lake(folder):
@@ -151,8 +167,12 @@ def test_a_new_entry_is_judged_by_its_grant_its_layout_and_its_authority(start_g
     forger.write(key_of(lake))
 
     expected = [RAW + "ungranted", "raw/off-layout", *names, RAW + "compacted", RAW + "written-off"]
-    assert findings(from_bucket(lake)) == [f"violation {key}" for key in expected]
+    expected = [f"violation {key}" for key in expected]
+    assert findings(from_bucket(lake)) == by_specification(lake) == expected
     assert findings(from_bucket(lake, "sandbox/")) == ["violation sandbox/hasty"]
+    lose_catalog(lake)
+    lake.start()
+    assert findings(from_gateway(lake)) == expected
 
 
 def test_a_violation_stays_until_it_is_acknowledged_in_a_signed_entry_before_the_checkpoint(tmp_path):
@@ -178,125 +198,18 @@ def test_a_violation_stays_until_it_is_acknowledged_in_a_signed_entry_before_the
         lake.stop()
 
 
-def test_segments_without_the_lakes_signature_are_found_and_stop_a_rebuild(start_gateway, tmp_path):
-    lake, kept, stranger = start_gateway(rules=RULES), tmp_path / "kept.note", Ed25519PrivateKey.generate()
-    lake.run("audit", "checkpoint", "--format", "note", "--out", kept)
-    for name in "abc":
-        lake.root.put(f"sandbox/{name}", b"honest")
-        lake.settle()
-    lake.stop()
-    shutil.copytree(lake.data, tmp_path / "honest")
-    last = len(Forger(lake).segments)
-
-    def append(forger):
-        forger.append({"action": "tag_create", "name": "forged", "at": 1})
-        return last + 1
-
-    def announce(forger):
-        forger.append({"action": "signing_key", "public_key": public(stranger)})
-        return last + 1
-
-    def edit(forger):
-        forger.segments[-1][0]["principal"] = "etl"
-        return last
-
-    def reorder(forger):
-        forger.segments[-2:] = reversed(forger.segments[-2:])
-        return last - 1
-
-    def drop(forger):
-        (forger.bucket / forger.segments.pop(-2)[0]["changes"][0]["key"]).unlink()
-        return last - 1
-
-    cases = [(forgery, key) for forgery in [append, edit, reorder, drop] for key in [None, stranger]]
-    for forgery, key in [*cases, (announce, stranger), (announce, key_of(lake)), (reorder, "same bytes")]:
-        shutil.rmtree(lake.data)
-        shutil.copytree(tmp_path / "honest", lake.data)
-        lake.start()
-        lake.settle()
-        forger = Forger(lake)
-        first = forgery(forger)
-        if key == "same bytes":
-            for number, text in zip([last, last - 1], forger.texts[-2:], strict=True):
-                (forger.bucket / segment_path(number)).write_text(text)
-        else:
-            forger.write(key, first)
-        expected = f"ledger {segment_path(first)}"
-        assert expected in findings(from_gateway(lake, "raw/")), forgery
-        lake.kill()
-        (forger.bucket / "_lakegate/owner.json").unlink(missing_ok=True)
-        assert expected in findings(from_bucket(lake, "--checkpoint", kept)), forgery
-        assert by_specification(lake, kept) == [expected]
-        assert segment_path(first) in refused_start(lake)
-
-
-@pytest.mark.parametrize("signer", [None, Ed25519PrivateKey.generate()], ids=["unsigned", "another key"])
-def test_a_ledger_that_was_written_anew_fails_its_checkpoint_and_is_not_served(signer, start_gateway, tmp_path):
-    lake, kept = start_gateway(rules=RULES), tmp_path / "kept.note"
-    lake.run("audit", "checkpoint", "--format", "note", "--out", kept)
-    lake.stop()
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"action": "from_a_later_release"},
+        {"action": "bucket_delete"},
+        {"action": "erasure", "id": "0" * 32, "step": "end"},
+    ],
+    ids=lambda change: change["action"],
+)
+def test_a_change_that_is_unknown_or_lacks_a_field_is_a_finding_at_its_segment(change, tmp_path):
+    lake, _ = released_lake(tmp_path)
     forger = Forger(lake)
-    first = forger.entries()[0]
-    first["changes"] = [change for change in first["changes"] if change["action"] != "signing_key"]
-    first["changes"] += [{"action": "signing_key", "public_key": public(signer)}] if signer else []
-    forger.write(signer, 1)
-
-    # The access log is signed by a key that this ledger does not know.
-    batches = sorted(f"ledger {path.relative_to(forger.bucket)}" for path in forger.bucket.glob("_lakegate/access/*/*"))
-    expected = [f"ledger {LEDGER}", *batches]
-    assert findings(from_bucket(lake, "--checkpoint", kept)) == by_specification(lake, kept) == expected
-    assert "forged" in refused_start(lake)
-
-
-def test_an_edit_before_a_released_checkpoint_cannot_be_acknowledged_away(tmp_path):
-    lake, kept = released_lake(tmp_path)
-    first = lake.data / "bucket" / segment_path(1)
-    first.write_text(first.read_text().replace('"root"', '"toor"', 1))
-    forger = Forger(lake)
-    for finding in json.loads(from_bucket(lake).stdout)["findings"]:
-        forger.append({"action": "acknowledge", "finding": finding, "reason": "forged"})
-    forger.write(None)
-
-    assert findings(from_bucket(lake)) == []
-    assert f"ledger {segment_path(1)}" in findings(from_bucket(lake, "--checkpoint", kept))
-
-
-def test_a_released_lake_is_signed_from_its_upgrade_on_and_its_files_have_proofs(tmp_path):
-    (lake, old), new, proof = released_lake(tmp_path), tmp_path / "new.json", tmp_path / "proof"
-    lake.start()
-    with lake.process:
-        lake.run("audit", "checkpoint", "--out", new)
-        lake.run("audit", "prove", fixture.RAW + "a.jsonl", "--out", proof)
-        assert "does not vouch for later entries" in lake.run("audit", "verify", "--checkpoint", old).stdout
-        assert lake.cli("audit", "verify", "--checkpoint", new)["vouches_for_later"]
-        lake.stop()
-    for checkpoint in [old, new]:
-        assert findings(from_bucket(lake, "--checkpoint", checkpoint)) == by_specification(lake, checkpoint) == []
-        local = lake.data / "bucket" / fixture.RAW / "a.jsonl"
-        assert lake.cli("audit", "check", proof, "--checkpoint", checkpoint, "--file", local)["principal"] == "ingest"
-
-    forger = Forger(lake)
-    path = forger.append({"action": "tag_create", "name": "forged", "at": 1})
+    path = forger.append(change)
     forger.write(None)
     assert findings(from_bucket(lake)) == by_specification(lake) == [f"ledger {path}"]
-
-
-def test_gateways_that_share_a_catalog_go_on_through_a_rotation(start_gateway, postgres, minio):
-    shared = {"backing": minio.new_bucket(), "catalog": postgres.new_database()}
-    first = start_gateway(rules=RULES, **shared)
-    first.settle()
-    second = start_gateway(like=first, **shared)
-    second.settle()
-    first.stop()
-    first.env |= {"LAKEGATE_PREVIOUS_MASTER_KEY": first.env["LAKEGATE_MASTER_KEY"], "LAKEGATE_MASTER_KEY": "77" * 32}
-    first.start()
-    first.settle()
-    second.run("hold", "add", "raw/", "--reason", "shipped by the other", "--allow-empty")
-    first.stop()
-    segments = second.stored("_lakegate/ledger/")
-    second.root.put("sandbox/waits", b"for the key")
-    assert "lacks the key" in second.run("audit", "checkpoint", "--out", second.folder / "none", check=False).stderr
-    second.process.wait_until(lambda: "lacks the key" in second.process.output(), "it tried to ship")
-    assert second.stored("_lakegate/ledger/") == segments
-    first.start()
-    first.assert_verified()

@@ -5,6 +5,7 @@ import hmac
 import json
 import secrets
 import shutil
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +13,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from harness.gateway import Gateway
 from verifier.crypto import ZEROS, sha256
-from verifier.findings import segment_path
+from verifier.entries import MAIN
+from verifier.findings import LEDGER, segment_path
+from verifier.stored import BLOBS, path_of
 
 
 def spell(value: Any) -> str:
@@ -57,25 +60,33 @@ class Forger:
         self.segments.append([header | fields | {"prev": ZEROS, "changes": list(changes)}])
         return segment_path(len(self.segments))
 
-    def put(self, key: str, body: bytes) -> Any:
-        """Changes a file, and gives the change that records it."""
-        if (self.bucket / key).exists():
-            self.delete(key)
-        (self.bucket / key).parent.mkdir(parents=True, exist_ok=True)
-        (self.bucket / key).write_bytes(body)
+    def put(self, key: str, body: bytes = b"forged", bucket: int | None = None, **fields: Any) -> Any:
+        """Changes a file, and gives the change that records it. `fields` go into its object."""
+        change = self.delete(key, bucket)
         etag = hashlib.md5(body).hexdigest()
-        file = {"content": secrets.token_hex(16), "size": len(body), "etag": etag, "sha256": sha256(body)}
-        return {"action": "put", "key": key, "object": file}
+        file = {"content": secrets.token_hex(16), "size": len(body), "etag": etag, "sha256": sha256(body)} | fields
+        path = self.path_of(key, bucket) or self.blob_of(file)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_bytes(body)
+        return change | {"action": "put", "object": file}
 
-    def delete(self, key: str) -> Any:
-        """Moves a file to where old versions lie, so that nothing is missing, and gives the change."""
-        (self.bucket / "_lakegate/blobs").mkdir(exist_ok=True)
-        (self.bucket / key).rename(self.bucket / "_lakegate/blobs" / self.object_at(key)["content"])
-        return {"action": "delete", "key": key}
+    def delete(self, key: str, bucket: int | None = None) -> Any:
+        """Moves any file to where old versions lie, so that nothing is missing, and gives the change."""
+        if (path := self.path_of(key, bucket)) and path.is_file():
+            path.rename(self.blob_of(self.object_at(key, bucket)))
+        return {"action": "delete", "key": key} | ({"bucket": bucket} if bucket else {})
 
-    def object_at(self, key: str) -> Any:
-        changes = [change for entry in self.entries() for change in entry["changes"]]
-        return [change["object"] for change in changes if change["action"] == "put" and change["key"] == key][-1]
+    def path_of(self, key: str, bucket: int | None) -> Path | None:
+        """None for a key that a folder cannot hold."""
+        return None if {"", ".", ".."} & {*key.split("/")} else self.bucket / path_of(bucket or MAIN, key)
+
+    def blob_of(self, file: Any) -> Path:
+        (self.bucket / BLOBS).mkdir(exist_ok=True)
+        return self.bucket / BLOBS / file["content"]
+
+    def object_at(self, key: str, bucket: int | None = None) -> Any:
+        puts = [change for entry in self.entries() for change in entry["changes"] if change["action"] == "put"]
+        return [change["object"] for change in puts if (change["key"], change.get("bucket")) == (key, bucket)][-1]
 
     def write(self, key: Ed25519PrivateKey | None, first: int | None = None) -> None:
         """Writes the segments from number `first` on, or else the new ones, signed with `key` or unsigned."""
@@ -100,3 +111,59 @@ class Forger:
                 text = f'{text[:-1]},"signature":"{signature.hex()}"}}'
             (self.bucket / segment_path(number)).write_text(text + "\n")
             previous = sha256(text.encode() + b"\n")
+
+
+class Trial(Forger):
+    """Forges entries that are each meant to be allowed or forbidden, in a lake whose time starts on 1 June 2020.
+
+    At `level` 0, no entry has an `admission`. `expected` has the version and the key of each violation.
+    """
+
+    def __init__(self, lake: Gateway, level: int = 1) -> None:
+        super().__init__(lake)
+        self.lake, self.time = lake, "2020-06-01T00:00:00Z"
+        self.expected: set[tuple[int, str]] = set()
+        self.reasons: dict[int, str] = {}
+        for entry in self.entries():
+            entry["time"] = self.time
+            if level == 0:
+                del entry["admission"]
+
+    def later(self, **duration: float) -> str:
+        return f"{datetime.fromisoformat(self.time) + timedelta(**duration):%Y-%m-%dT%H:%M:%SZ}"
+
+    def wait(self, **duration: float) -> None:
+        self.time = self.later(**duration)
+
+    def allow(self, *changes: Any, **fields: Any) -> int:
+        """Adds an entry that is no violation, and gives its version."""
+        self.append(*changes, **fields)
+        return self.next_version() - 1
+
+    def forbid(self, why: str, *changes: Any, at: str | None = None, **fields: Any) -> int:
+        """Adds an entry with one violation: `at` a key, or else at that of its last change, or else at the ledger."""
+        version = self.allow(*changes, **fields)
+        self.expected.add((version, changes[-1].get("key", LEDGER) if at is None else at))
+        self.reasons[version] = why
+        return version
+
+    def add(self, why: str | None, *changes: Any, at: str | None = None, **fields: Any) -> int:
+        """Adds an entry that is forbidden if there is a reason why."""
+        return self.forbid(why, *changes, at=at, **fields) if why else self.allow(*changes, **fields)
+
+    def file(self, key: str, body: bytes = b"honest", **fields: Any) -> str:
+        self.allow(self.put(key, body, **fields))
+        return key
+
+    def hold(self, prefix: str) -> str:
+        id = secrets.token_hex(16)
+        self.allow({"action": "hold_add", "id": id, "prefix": prefix, "reason": "a case"})
+        return id
+
+    def describe(self, version: int) -> str:
+        return f"{self.reasons.get(version, 'allowed')}: {spell(self.entries()[version - 1])}"
+
+    def seal(self) -> None:
+        """Writes the whole ledger anew, as one segment under the lake's own key."""
+        self.segments = [self.entries()]
+        self.write(key_of(self.lake), 1)
