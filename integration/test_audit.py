@@ -88,9 +88,11 @@ def test_three_verifiers_name_the_same_tampering(start_gateway, backing):
     segment = next(key for key in lake.stored("_lakegate/ledger/") if b"/b" in lake.stored_bytes(key))
     whole = lake.stored_bytes(segment)
     damages = [whole.replace(b'"root"', b'"toor"'), whole[: len(whole) // 2], None]
-    for damage in damages:
+    for damage, kind in zip(damages, ["violation", "unrecorded", "unrecorded"], strict=True):
         tamper(lake, segment, damage)
-        assert by_gateway(lake) == by_specification(lake) == [f"ledger {segment}"]
+        assert by_gateway(lake) == [f"ledger {segment}"]
+        # Without the catalog's copy of the entry, the file that it put is in question too.
+        assert by_specification(lake) == [f"ledger {segment}", f"{kind} {RAW}b"]
     tamper(lake, segment, whole)
 
     changes = {"a": b"FILE A", "added": b"added", "b": None, "parts": b"x" * ((9 << 20) - 1) + b"y", "staged": b"cut"}

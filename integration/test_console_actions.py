@@ -255,6 +255,7 @@ def test_a_dataset_has_exact_bounds_every_change_of_schema_and_findings_that_can
     lake.settle()
     for title in ["Lake", "Datasets"]:
         tab.open(title)
+        expect(tab.page.get_by_text("Empty", exact=True)).to_have_count(1)
         expect(tab.page.get_by_text("Fresh", exact=True)).to_have_count(0)
     tab.go("Datasets", name="processed/t")
     expect(tab.card("Health")).to_contain_text("Empty")

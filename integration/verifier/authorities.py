@@ -105,7 +105,7 @@ def erasure_may(it: FileChange, erasure: Erasure, time: int) -> bool:
         return False
     if not all(it.may("erase", time, party.actor) for party in (erasure.requester, erasure.approver)):
         return False
-    return not erasure.by_row() if it.action == "delete" else rewrites(it) and rows_may_go
+    return rows_may_go and (not erasure.by_row() if it.action == "delete" else rewrites(it))
 
 
 def is_retained(it: FileChange, erasure: Erasure, time: int) -> bool:

@@ -147,5 +147,26 @@ pub(super) fn require_approval<'a>(erasure: Option<Approval<'a>>, key: &str, now
 }
 
 pub(super) fn beyond_authority(Attempt { by, on, op, .. }: &Attempt) -> Error {
-    Code::AccessDenied.because(format!("under today's rules, {by:?} does not allow {op:?} at {on}"))
+    let work = match by {
+        Authority::Caller(_) => "a client's request",
+        Authority::Compaction(_) => "a compaction",
+        Authority::Copy(_) => "a copy",
+        Authority::Expiry(_) => "an expiry",
+        Authority::History => "the end of a history",
+        Authority::Adoption(_) => "an adoption",
+        Authority::Outside => "a direct write",
+        Authority::Acknowledgement(_) => "an acknowledgement",
+        Authority::Erasure(_) => "this erasure",
+    };
+    let deed = match op {
+        Op::Upload | Op::Stage { .. } | Op::Write { .. } => "write",
+        Op::Delete => "delete",
+        Op::Trim => "take rows out of",
+        Op::Tag => "tag",
+        Op::Hash => "record a hash of",
+        Op::Collect { .. } => "give up an old version of",
+        Op::Retire => "retire",
+        Op::Erase => "erase",
+    };
+    Code::AccessDenied.because(format!("under the rules in force, {work} may not {deed} {on}"))
 }

@@ -37,7 +37,9 @@ pub async fn datasets(gate: &Gate, caller: &OwnCaller, search: &str, after: Opti
         from = names.iter().nth(DATASETS_PER_PAGE - 1).map(|last| after_key(last));
         for name in names.iter().take(DATASETS_PER_PAGE) {
             let inventory = viewer.inventory_now(name, Depth::Totals, None).await?;
-            let is_there = inventory.tally.files > 0 || is_external(name) && viewer.sees(name).await?;
+            // One that should be getting files must not drop out of sight by losing the last.
+            let is_awaited = inventory.facts.freshness().is_some() && viewer.covers(Action::List, &format!("{name}/"));
+            let is_there = inventory.tally.files > 0 || is_awaited || is_external(name) && viewer.sees(name).await?;
             if is_there && viewer.matches(&inventory, &search).await? {
                 items.push(viewer.info(&inventory).await?);
             }

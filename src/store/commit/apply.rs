@@ -156,6 +156,8 @@ impl Tx {
                     Bucket { id: BucketId(version.0), name: Some(name), created: time, tags: Tags::new(), region };
                 BUCKETS.row().number(version.0).put(self, &bucket)
             }
+            // Only a forger asks for this, and the rest of the lake must still be judged.
+            Record::BucketDelete { bucket } if bucket.is_main() => Ok(()),
             Record::BucketDelete { bucket } => BUCKETS.row().number(bucket.0).set(self, None),
             Record::BucketTags { bucket, tags } => {
                 BUCKETS.row().number(bucket.0).update(self, |bucket| bucket.tags = tags).await

@@ -46,6 +46,17 @@ fn what_a_committed_transaction_read_is_upstream_of_what_it_wrote() {
 }
 
 #[test]
+fn a_dataset_with_a_freshness_target_stays_listed_without_files() {
+    let lake = Setup::new().rules(RULES).start();
+    put(&lake.root, "a.csv", "n\n1\n");
+    lake.cli(&format!("dataset set {TABLE} --freshness 1h")).json();
+    lake.root.delete(&format!("{TABLE}/a.csv")).ok();
+    let listed = lake.cli("dataset list").lines();
+    assert_eq!((listed.len(), line(&listed[0], "name files")), (1, format!("{TABLE} 0")));
+    assert!(lake.cli_as(&lake.user("stripe-ingest"), "dataset list").lines().is_empty());
+}
+
+#[test]
 fn facts_need_the_describe_action_and_are_recorded() {
     let grant = "[[grants]]\nto = [\"steward\"]\nallow = [\"list\", \"describe\"]\non = [\"processed/*\"]\n";
     let lake = Setup::new().rules(&format!("{RULES}{grant}")).start();

@@ -30,7 +30,7 @@ const CHANGES_GIVEN = 100;
 
 export function freshness(info) {
   if (!info.freshness) return null;
-  if (!info.files) return badge("Empty", "warn");
+  if (info.files === 0) return badge("Empty", "warn");
   return info.stale ? badge("Stale", "warn") : badge("Fresh", "good");
 }
 

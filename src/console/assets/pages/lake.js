@@ -36,7 +36,7 @@ const PERIODS = { hour: ["Hour", "1m", 61], day: ["Day", "30m", 49], weeks: ["2 
 export async function lake(state) {
   const [all, status] = await Promise.all([take(items("/datasets"), DATASETS), get("/status")]);
   const datasets = all.filter((dataset) => !dataset.external);
-  const stale = datasets.filter((dataset) => dataset.stale).length;
+  const stale = datasets.filter(isLate).length;
   const isBehind = status.unsettled > 0 || status.blocked > 0;
   const settled = isBehind ? "The bucket is behind" : "The bucket is up to date";
   const failing = (status.webhooks ?? []).filter((hook) => hook.error);
@@ -204,8 +204,12 @@ function sources(datasets) {
   );
 }
 
+function isLate(dataset) {
+  return dataset.stale || (Boolean(dataset.freshness) && dataset.files === 0);
+}
+
 function targets(datasets) {
-  const rows = datasets.filter((dataset) => dataset.freshness).sort((a, b) => b.stale - a.stale);
+  const rows = datasets.filter((dataset) => dataset.freshness).sort((a, b) => isLate(b) - isLate(a));
   const none = empty(
     "No freshness targets on files that you may list",
     "Say how often a dataset should get new files:",
@@ -214,7 +218,7 @@ function targets(datasets) {
   return paged(
     rows,
     [
-      ["Dataset", (dataset) => stack(datasetLink(dataset.name), ["Last file ", when(dataset.updated)])],
+      ["Dataset", (dataset) => stack(datasetLink(dataset.name), dataset.updated && ["Last file ", when(dataset.updated)])],
       ["Target", (dataset) => dataset.freshness, "number"],
       ["State", freshness, "tight"],
     ],
