@@ -71,10 +71,10 @@ def look(server: Server, lag: float) -> list[str]:
 
 
 def main(folder: Path, options: Namespace) -> None:
-    rows, written, oldest = [], 0, options.files * 2 // 9
+    rows, written, aged = [], 0, options.files * 2 // 9
     with lakegate(folder, rules=RULES + BRIEF) as server:
         server.key.put(raw("rare", "one.bin"), b"x")
-        for age in [oldest // 10, oldest // 2, oldest]:
+        for age in [aged // 10, aged // 2, aged, 2 * aged]:
             rows.append([f"{age:,}", *look(server, churn(server, age - written))])
             written = age
     table(["Overwrites", "Catalog", "`log` of a rare prefix", "Verification", "Rebuild", "Statistics lag"], rows)

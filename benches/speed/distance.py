@@ -23,6 +23,8 @@ REPLACED = 1500
 UPLOADS_AT_ONCE = 16
 # Requests for these are shared by all the work of their time.
 SHARED = ("_lakegate/ledger/", "_lakegate/owner.json", "_lakegate/access/")
+# Every gateway asks for these tables on a timer, and no commit does.
+POLLED = (b"erasure-open:", b"intent:", b"node:")
 
 
 def names(count: int, prefix: str = "") -> list[str]:
@@ -118,8 +120,11 @@ def counts(leader: Server, far: Key, relay: Distance) -> list[list[str]]:
         put_all(job, names(REPLACED, prefix), BODY)
         return lambda: commit(far, transaction)
 
-    # All that the gateway asks meanwhile is counted, so the fewest has the least of its heartbeats.
-    trips, last = min(len(relay.during(replacing())) for _ in range(3)), replacing()
+    def own(trips: list[Trip]) -> int:
+        return sum(not any(table in trip.sent for table in POLLED) for trip in trips)
+
+    # Other work on timers cannot be told from the commit's, so the fewest has the least of it.
+    trips, last = min(own(relay.during(replacing())) for _ in range(3)), replacing()
     with Bystander(leader.key) as other:
         began = time.perf_counter()
         last()

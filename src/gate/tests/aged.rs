@@ -54,6 +54,19 @@ async fn overwrite(lake: &TestLake, path: &str, edit: impl Fn(String) -> String)
 }
 
 #[tokio::test]
+async fn no_entry_leaves_the_catalog_before_its_time_because_its_block_began_earlier() {
+    let lake = aged().await;
+    let (store, mut ends) = (&lake.gate.store, std::collections::BTreeSet::new());
+    for last in (1..=store.head().await.unwrap().version.0).map(Version) {
+        store.trim_through(last).await.unwrap();
+        let trimmed = store.trimmed_through().await.unwrap();
+        assert!(trimmed <= last && last.0 - trimmed.0 < 4, "{trimmed} for {last}");
+        ends.insert(trimmed);
+    }
+    assert!(ends.len() > 3);
+}
+
+#[tokio::test]
 async fn the_log_reads_the_same_from_the_bucket_and_the_catalog_levels_off() {
     let lake = aged().await;
     let mut before = Vec::new();

@@ -13,6 +13,8 @@ use crate::model::{Checksum, Checksummer, Code, Hash, Payload, Result, limits};
 pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
 /// Below this, hashing costs less than handing it to another thread.
 pub(super) const INLINE_BYTES: usize = 32 << 10;
+/// What MD5 and SHA-256 each take in one step.
+const ROUND_BYTES: usize = 64;
 
 #[derive(Clone, Debug)]
 pub struct Hashes {
@@ -24,50 +26,66 @@ pub struct Hashes {
     pub opening: Opening,
 }
 
-/// A hasher that works on one block in the background while the next arrives.
-enum Lane<S> {
-    Idle(S),
-    Busy(JoinHandle<S>),
+struct Hashers {
+    md5: fast_md5::Md5,
+    sha256: Sha256,
+    checksum: Option<Checksummer>,
+    hashed: usize,
 }
 
-impl<S: Send + 'static> Lane<S> {
-    async fn state(self) -> Result<S> {
+impl Hashers {
+    /// Each hash waits on its own last step and leaves most of the processor idle, so they take turns.
+    fn update(mut self: Box<Self>, bytes: &[u8]) -> Box<Self> {
+        let (odd, even) = bytes.split_at((self.hashed.wrapping_neg() % ROUND_BYTES).min(bytes.len()));
+        for round in [odd].into_iter().chain(even.chunks(ROUND_BYTES)) {
+            self.md5.update(round);
+            self.sha256.update(round);
+        }
+        self.checksum.iter_mut().for_each(|checksum| checksum.update(bytes));
+        self.hashed = self.hashed.wrapping_add(bytes.len());
+        self
+    }
+}
+
+/// The hashers work on one block in the background while the next arrives.
+enum Lane {
+    Idle(Box<Hashers>),
+    Busy(JoinHandle<Box<Hashers>>),
+}
+
+impl Lane {
+    async fn hashers(self) -> Result<Box<Hashers>> {
         match self {
-            Self::Idle(state) => Ok(state),
+            Self::Idle(hashers) => Ok(hashers),
             Self::Busy(job) => Ok(job.await?),
         }
     }
 
-    async fn feed(self, block: Bytes, update: fn(&mut S, &[u8])) -> Result<Self> {
-        let mut state = self.state().await?;
-        if block.len() <= INLINE_BYTES {
-            update(&mut state, &block);
-            return Ok(Self::Idle(state));
-        }
-        Ok(Self::Busy(spawn_blocking(move || {
-            update(&mut state, &block);
-            state
-        })))
+    async fn feed(self, block: Bytes) -> Result<Self> {
+        let hashers = self.hashers().await?;
+        Ok(match block.len() {
+            0..=INLINE_BYTES => Self::Idle(hashers.update(&block)),
+            _ => Self::Busy(spawn_blocking(move || hashers.update(&block))),
+        })
     }
 }
-
-type Others = (Sha256, Option<Checksummer>);
 
 pub struct Intake {
     payload: Payload,
     seen: u64,
     opening: Opening,
     ended: bool,
-    /// MD5 is the slow one, so it has a thread to itself. None after a failure.
-    lanes: Option<(Lane<fast_md5::Md5>, Lane<Others>)>,
+    /// None after a failure.
+    lane: Option<Lane>,
 }
 
 impl Intake {
     pub fn new(payload: Payload) -> Result<Self> {
         limits::check_put_size(payload.size)?;
-        let lanes =
-            (Lane::Idle(fast_md5::Md5::new()), Lane::Idle((Sha256::new(), payload.algorithm.map(Checksummer::new))));
-        Ok(Self { payload, seen: 0, opening: Opening::default(), ended: false, lanes: Some(lanes) })
+        let checksum = payload.algorithm.map(Checksummer::new);
+        let lane =
+            Lane::Idle(Box::new(Hashers { md5: fast_md5::Md5::new(), sha256: Sha256::new(), checksum, hashed: 0 }));
+        Ok(Self { payload, seen: 0, opening: Opening::default(), ended: false, lane: Some(lane) })
     }
 
     pub fn size(&self) -> u64 {
@@ -108,13 +126,8 @@ impl Intake {
                 })
                 .freeze(),
         };
-        if let Some((md5, others)) = self.lanes.take() {
-            let others = others.feed(block.clone(), |(sha256, checksum), block| {
-                sha256.update(block);
-                checksum.iter_mut().for_each(|checksum| checksum.update(block));
-            });
-            let others = others.await?;
-            self.lanes = Some((md5.feed(block.clone(), fast_md5::Md5::update).await?, others));
+        if let Some(lane) = self.lane.take() {
+            self.lane = Some(lane.feed(block.clone()).await?);
         }
         Ok(Some(block))
     }
@@ -122,9 +135,9 @@ impl Intake {
     /// Reads whatever is left, and checks the whole against the client's digests.
     pub async fn finish(mut self) -> Result<Hashes> {
         while self.next().await?.is_some() {}
-        let (md5, others) = self.lanes.ok_or_else(|| Code::InternalError.because("hashing failed"))?;
-        let (md5, (sha256, checksum)) = (md5.state().await?.finalize(), others.state().await?);
-        let sha256 = Hash::from(sha256);
+        let lane = self.lane.ok_or_else(|| Code::InternalError.because("hashing failed"))?;
+        let Hashers { md5, sha256, checksum, .. } = *lane.hashers().await?;
+        let (md5, sha256) = (md5.finalize(), Hash::from(sha256));
         let checksum = checksum.map(|checksum| checksum.finish(sha256));
         let mismatch =
             |name: &str| Code::BadDigest.because(format!("the body does not match its {name}; send it again"));

@@ -81,6 +81,8 @@ impl<D: Disk> Embedded<D> {
     }
 
     async fn disk(&self) -> Result<Arc<D>> {
+        // No read ever waits, so work on many rows would otherwise keep its thread from all other requests.
+        tokio::task::coop::consume_budget().await;
         if let Some(disk) = self.shared.working() {
             return Ok(disk);
         }

@@ -64,11 +64,14 @@ pub struct Archive {
     /// By the hash that vouches for each; the latest first.
     cached: Mutex<VecDeque<(Hash, BlockRows)>>,
     tables: [Vec<u8>; 2],
+    /// A block that has been read back, and whose last entries the catalog must still keep.
+    pub(super) next: Mutex<Option<Block>>,
 }
 
 impl Archive {
     pub fn new(backing: Arc<dyn Backing>) -> Self {
-        Self { backing, cached: Mutex::default(), tables: [STAMPS.row().into_key(), CHANGES.row().into_key()] }
+        let tables = [STAMPS.row().into_key(), CHANGES.row().into_key()];
+        Self { backing, cached: Mutex::default(), tables, next: Mutex::default() }
     }
 
     /// The table of the ledger that a key lies in, and the version that it starts with.

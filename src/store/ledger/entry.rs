@@ -93,8 +93,8 @@ impl Line {
     pub fn parse(text: &str) -> Result<Self> {
         let malformed = || Code::InternalError.because("a line is not a ledger entry");
         let (header, changes) = text.split_once(SEAM).ok_or_else(malformed)?;
-        let changes = changes.strip_suffix('}').ok_or_else(malformed)?;
-        let line = Self { header: parse(&format!("{header}}}"))?, changes: parse(&format!("[{changes}"))? };
+        let list = text[text.len() - changes.len() - 1..].strip_suffix('}').ok_or_else(malformed)?;
+        let line = Self { header: parse(&format!("{header}}}"))?, changes: parse(list)? };
         // Blanks between changes would be lost in the rows, and with them the hash.
         if line.hash() == Hash::of(text.as_bytes()) { Ok(line) } else { Err(malformed()) }
     }
@@ -158,10 +158,10 @@ impl Line {
     /// Writes the rows of `version`, and gives the entry's hash.
     pub(in crate::store) fn store(self, tx: &mut Tx, version: Version) -> Result<Hash> {
         let hash = self.hash();
-        for (index, change) in (0..).zip(&self.changes) {
-            CHANGES.row().number(version.0).number(index).put(tx, change)?;
-        }
         let stamp = Stamp { header: self.header, hash, changes: self.changes.len() as u64 };
+        for (index, change) in (0..).zip(self.changes) {
+            CHANGES.row().number(version.0).number(index).put(tx, &change)?;
+        }
         STAMPS.row().number(version.0).put(tx, &stamp)?;
         Ok(hash)
     }

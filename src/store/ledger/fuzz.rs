@@ -39,7 +39,7 @@ fn segment_with(text: &str) -> String {
     let (catalog, prev_segment) = (Id([1; 16]), Hash::default());
     let public_key = Some(signing::public_key(&KEY));
     let seal = Seal { format: FORMAT, segment: 1, catalog, version: Version(2), head: prev, prev_segment, public_key };
-    String::from_utf8(Segment::spell(&lines, &seal, Some(&KEY)).unwrap().into()).unwrap()
+    String::from_utf8(Segment::spell(lines, &seal, Some(&KEY)).unwrap().into()).unwrap()
 }
 
 proptest! {

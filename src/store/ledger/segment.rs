@@ -16,6 +16,8 @@ pub const FOLDER: &str = "_lakegate/ledger/";
 /// What starts the seal's last field. The signature covers every byte of the file before this.
 const SIGNATURE: &str = r#","signature":""#;
 const AFTER_SIGNATURE: &str = "\"}\n";
+/// More than any seal takes.
+const SEAL_BYTES: usize = 1024;
 
 pub fn path(number: u64) -> String {
     format!("{FOLDER}{number:020}.jsonl")
@@ -70,8 +72,10 @@ pub struct Segment {
 
 impl Segment {
     /// `key` is the one that the seal names.
-    pub fn spell(lines: &[Line], seal: &Seal, key: Option<&SigningKey>) -> Result<Bytes> {
-        let mut text = String::new();
+    pub fn spell(lines: Vec<Line>, seal: &Seal, key: Option<&SigningKey>) -> Result<Bytes> {
+        let mut bytes = SEAL_BYTES + lines.len();
+        lines.iter().for_each(|line| line.spell(|piece| bytes += piece.len()));
+        let mut text = String::with_capacity(bytes);
         for line in lines {
             line.spell(|piece| text.push_str(piece));
             text.push('\n');

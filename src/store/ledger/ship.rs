@@ -68,8 +68,7 @@ impl Store {
             prev_segment: head.segment_hash,
             public_key,
         };
-        let (path, body) = (segment::path(seal.segment), Segment::spell(&lines, &seal, key)?);
-        drop(lines);
+        let (path, body) = (segment::path(seal.segment), Segment::spell(lines, &seal, key)?);
         let link = Link { segment: seal.segment, segment_hash: Hash::of(&body), version, hash: seal.head };
         let link =
             match self.backing.put(Target { path: &path, mode: &Mode::Create, metadata: &Metadata::new() }, body).await

@@ -53,13 +53,19 @@ impl Store {
         Ok(TRIMMED.row().get(self.rows()).await?.unwrap_or_default())
     }
 
-    /// Gives up entries up to about `last`, in whole blocks.
+    /// Gives up the whole blocks of entries up to `last`.
     pub async fn trim_through(&self, last: Version) -> Result<()> {
         let head = self.head().await?;
         let mut link =
             Block::of(self.rows(), self.trimmed_through().await?).await?.map(|it| it.end()).unwrap_or_default();
         while link.version < last.min(head.shipped) {
-            let Some(block) = self.read_block(link, head.segment).await? else { break };
+            let read = self.rows.archive.next.lock().take().filter(|block| block.first == link.version.next());
+            let read = if read.is_some() { read } else { self.read_block(link, head.segment).await? };
+            let Some(block) = read else { break };
+            if block.last > last {
+                *self.rows.archive.next.lock() = Some(block);
+                break;
+            }
             if stamp(self.rows(), block.last).await?.hash != block.hash {
                 return Err(lost(block.last_segment, "has other entries than the catalog"));
             }
@@ -129,6 +135,7 @@ impl Store {
 
     /// Keeps the catalog's copy of the ledger short. What the tree or the statistics have yet to read stays.
     pub async fn trim_once(&self) -> Result<()> {
+        self.await_applied().await;
         self.trim_through(self.well_behind().await?.min(self.counted_through().await?)).await
     }
 }
