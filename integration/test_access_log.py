@@ -95,6 +95,9 @@ def test_three_verifiers_name_every_batch_that_is_appended_edited_reordered_or_d
         assert f"ledger {named}" in found
         assert by_specification(lake) == found
         assert set(found) <= set(findings(from_gateway(lake)))
+        answer = lake.run("log", "--reads", check=False)
+        assert named in answer.stdout + answer.stderr
+        assert "toor" not in answer.stdout
         (log.bucket / named).unlink(missing_ok=True)
         for path, data in whole.items():
             (log.bucket / path).write_bytes(data)

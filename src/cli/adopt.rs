@@ -100,7 +100,7 @@ impl Adopt {
 fn warn(adopted: &Adopted, hashed: &Hashed) {
     let left = [
         (adopted.changed, "changed or removed since being recorded, which adoption never accepts"),
-        (adopted.skipped, "skipped, for an erased key or a name that cannot be a key"),
+        (adopted.skipped, "skipped: the key was erased, is held in a merged file, or is not valid"),
         (hashed.unhashed, "not hashed, being archived or changed"),
     ];
     for (files, why) in left.into_iter().filter(|(files, _)| *files > 0) {

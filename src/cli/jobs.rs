@@ -179,6 +179,9 @@ fn outcome(job: &Job) -> String {
             format!("{} of {}", progress.partitions_done, count(progress.partitions, "partition"))
         }
         _ if let Some(error) = &job.error => error.clone(),
+        (_, JobKind::Compact) if work.partitions_changed == 0 && progress.left_count > 0 => {
+            "no partition changes, because of what is left".into()
+        }
         (_, JobKind::Compact) if work.partitions_changed == 0 => "nothing to compact".into(),
         (_, JobKind::Expire) if work.files_taken == 0 => "nothing to expire".into(),
         (_, JobKind::Compact) => format!("{files} ({bytes}) into {}, in {changed}", work.files_written),

@@ -54,6 +54,11 @@ pub enum Read {
         bucket: String,
         key: ObjectKey,
     },
+    /// A file that it was not allowed to read.
+    Denied {
+        bucket: String,
+        key: ObjectKey,
+    },
     /// Files of the main bucket below this prefix, or what comes from inside them.
     Under(String),
 }

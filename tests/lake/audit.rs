@@ -312,7 +312,11 @@ fn an_acknowledged_finding_stays_on_show_and_covers_no_later_change() {
     lake.root.put(&raw("b"), "file b").refused(403, "ImmutableObject").saying("lost");
 
     fs::remove_file(lake.backing(&segment)).unwrap();
-    acknowledge(&segment).run().ok();
+    assert!(acknowledge(&segment).run().ok().stderr.contains(&format!("a rebuild of the catalog stops at {segment}")));
+    let said = lake.cli("audit verify").run().ok().stdout;
+    assert!(said.contains("a rebuild of the catalog stops") && said.contains("but 3 acknowledged"), "{said}");
+    let report = lake.cli("audit report --out").arg(lake.path("report.html")).run().ok();
+    assert!(report.stdout.contains("but what was acknowledged"), "{report:?}");
     let verdict = lake.cli("audit verify").json();
     assert_eq!(column(verdict["acknowledged"].as_array().unwrap(), "kind"), ["ledger", "altered", "missing"]);
     fs::write(lake.backing(&raw("a")), "changed again").unwrap();

@@ -48,6 +48,30 @@ fn a_caller_with_list_alone_sees_no_column_name_and_no_tag() {
 }
 
 #[test]
+fn a_copy_of_a_forbidden_file_is_logged_under_that_file() {
+    let (lake, file) = (lake_with(&grant("narrow", "read write", "sandbox/*")), format!("{TABLE}/a.csv"));
+    lake.root.put(&file, "n\n1\n").ok();
+    lake.user("narrow").copy(&file, "sandbox/mine").is(403);
+    for (log, field) in [("--reads", "outcome"), ("--refused", "code")] {
+        let lines = lake.cli(&format!("log {log} {TABLE}/")).lines();
+        assert_eq!(
+            ["principal", "key", field].map(|it| column(&lines, it).concat()),
+            ["narrow", &file, "AccessDenied"]
+        );
+    }
+}
+
+#[test]
+fn a_caller_with_erase_alone_cannot_guess_names_by_their_start() {
+    let lake = lake_with(&(grant("blind", "erase", "processed/*") + &grant("sighted", "erase list", "processed/*")));
+    lake.root.put(&format!("{TABLE}/part-1.csv"), "n\n1\n").ok();
+    let request = |who, name| lake.cli_as(&lake.user(who), &format!("erase request {TABLE}/{name} --reason r")).run();
+    assert_eq!(request("blind", "pa").fails("NotFound").stderr.replace("/pa", "/qa"), request("blind", "qa").stderr);
+    request("blind", "part-1.csv").ok();
+    request("sighted", "pa").ok();
+}
+
+#[test]
 fn a_refusal_of_a_retyped_column_tells_only_readers_what_the_dataset_has() {
     let rules = RULES.replace("history = \"30d\"", "schema = 'compatible'") + &grant("auditor", "audit", "*");
     let lake = Setup::new().rules(&(rules + &grant("writer", "write", "processed/*"))).start();

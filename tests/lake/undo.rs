@@ -62,6 +62,15 @@ fn reverting_a_compaction_or_a_write_at_a_compacted_name_keeps_each_row_once() {
     lake.root.put("processed/t/part-1.jsonl", "{\"id\":7}\n").ok();
     lake.cli(&format!("revert {}", last())).run().ok();
     assert_eq!(ids(), before);
+
+    let merged = lake.root.list("processed/").remove(0);
+    lake.root.delete(&merged).ok();
+    lake.cli(&format!("revert {}", last())).run().ok();
+    lake.root.delete(&merged).ok();
+    let deleted = last();
+    lake.root.put("processed/t/part-1.jsonl", "{\"id\":7}\n").ok();
+    lake.cli(&format!("revert {deleted}")).run().fails("part-1.jsonl changed after");
+    assert_eq!(ids(), ["{\"id\":7}"]);
     lake.cli("audit verify").run().ok();
 }
 

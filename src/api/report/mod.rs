@@ -22,6 +22,8 @@ use crate::store::catalog::Signer;
 
 /// Says `ok` or `failed`, so that a client need not read the page.
 pub const VERDICT_HEADER: &str = "x-lakegate-verdict";
+/// How many findings the page shows as acknowledged.
+pub const ACKNOWLEDGED_HEADER: &str = "x-lakegate-acknowledged";
 const POLICY: &str = "default-src 'none'; style-src 'unsafe-inline'";
 
 pub(super) fn routes() -> Routes {
@@ -35,7 +37,8 @@ async fn write_report(Signed(gate, caller): Signed, Query(query): Query<ReportQu
     let report = report::report(&gate, &caller, query).await?;
     let headers = [(CONTENT_TYPE, "text/html; charset=utf-8"), (CONTENT_SECURITY_POLICY, POLICY)];
     let verdict = [(VERDICT_HEADER, if report.is_ok() { "ok" } else { "failed" })];
-    Ok((headers, verdict, page(&report).into_string()).into_response())
+    let acknowledged = [(ACKNOWLEDGED_HEADER, report.verdict.acknowledged.len())];
+    Ok((headers, verdict, acknowledged, page(&report).into_string()).into_response())
 }
 
 fn page(report: &Report) -> Markup {

@@ -14,11 +14,12 @@ use super::log::{end_of, start_of};
 use super::output::{Row, time};
 use super::{Context, progress};
 use crate::api::audit::Acknowledge;
-use crate::api::report::VERDICT_HEADER;
+use crate::api::report::{ACKNOWLEDGED_HEADER, VERDICT_HEADER};
 use crate::features::report::ReportQuery;
 use crate::gate::Page;
 use crate::model::Time;
 use crate::store::catalog::Acknowledged;
+use crate::store::ledger::segment;
 
 /// A checkpoint, a proof or a bookmark is far smaller; a larger file was named by mistake.
 const SMALL_FILE_BYTES: u64 = 1 << 20;
@@ -75,9 +76,14 @@ impl Audit {
                 let query = ReportQuery { prefix: prefix.unwrap_or_default(), from, to, deep };
                 let reply = cx.client()?.call(http::Method::GET, "/audit/report", &query, Vec::new()).await?;
                 let ok = reply.headers().get(VERDICT_HEADER).is_some_and(|verdict| verdict == "ok");
+                let has_exceptions = reply.headers().get(ACKNOWLEDGED_HEADER).is_some_and(|number| number != "0");
                 draft.fill(&reply.bytes().await.context("the report broke off")?)?;
                 drop(spinner);
-                let verdict = if ok { "nothing fails verification" } else { "verification FAILED" };
+                let verdict = match (ok, has_exceptions) {
+                    (true, false) => "nothing fails verification",
+                    (true, true) => "nothing fails verification but what was acknowledged",
+                    (false, _) => "verification FAILED",
+                };
                 let written = serde_json::json!({ "out": out.to_string_lossy(), "ok": ok });
                 cx.out.one(&written, |_| format!("Wrote the report to {}: {verdict}.", out.display()))?;
                 if ok { Ok(()) } else { Err(super::Exit(1).into()) }
@@ -95,12 +101,19 @@ impl Audit {
                 .await;
                 // Those before a key that failed are on the record for good.
                 if outcome.is_ok() || !all.is_empty() {
+                    unrebuildable(&all).iter().for_each(|warning| super::output::note(&format!("warning: {warning}")));
                     cx.out.list(all).await?;
                 }
                 outcome
             }
         }
     }
+}
+
+/// An acknowledgement quiets a segment's finding, and gives a rebuild nothing to go on.
+fn unrebuildable(acknowledged: &[Acknowledged]) -> Option<String> {
+    let mut broken = acknowledged.iter().map(|it| &it.finding.key).filter(|key| segment::number(key).is_some());
+    broken.next().map(|key| format!("a rebuild of the catalog stops at {key}; restore it, and back the catalog up"))
 }
 
 impl Row for Acknowledged {

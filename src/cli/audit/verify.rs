@@ -187,6 +187,7 @@ async fn show(cx: &Context, verdict: &Verdict) -> Result<()> {
         let how = if verdict.deep { "by SHA-256" } else { "by size and ETag" };
         let reach = match verdict.vouches_for_later {
             true => "its key vouches for later entries too",
+            false if verdict.finding_count() > 0 => "keep it, since it shows what the ledger was",
             false => "it does not vouch for later entries, so take a new one",
         };
         let gone = verdict.erased.as_ref().map_or(0, Vec::len) as u64 + verdict.more_erased;
@@ -195,6 +196,9 @@ async fn show(cx: &Context, verdict: &Verdict) -> Result<()> {
                 "OK: no finding, but {} erased or acknowledged since the checkpoint",
                 count(gone, "immutable file")
             ),
+            0 if !verdict.acknowledged.is_empty() => {
+                format!("OK: no finding, but {} acknowledged", verdict.acknowledged.len())
+            }
             0 => "OK: no finding".to_owned(),
             findings => format!("FAILED: {}", count(findings, "finding")),
         };
@@ -215,6 +219,7 @@ async fn show(cx: &Context, verdict: &Verdict) -> Result<()> {
             ("Unchecked", unless_zero(verdict.migrating, "written directly under migrating prefixes")),
             ("Unchecked", unless_zero(verdict.settling, "being written")),
             ("Access log", verdict.access_log.as_ref().map_or_else(|| "not checked".to_owned(), ToString::to_string)),
+            ("Warning", super::unrebuildable(&verdict.acknowledged).unwrap_or_default()),
             ("Verdict", outcome),
         ])
     })

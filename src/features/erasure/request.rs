@@ -13,6 +13,7 @@ use super::value::{condition_of, forget_value, keep_value};
 use crate::gate::typed::{check_prefix, check_reason};
 use crate::gate::{Gate, OwnCaller, nothing_under};
 use crate::model::{Action, Code, Id, Result, Version};
+use crate::rules::Resource;
 use crate::store::catalog::{ErasureTarget, OPEN_ERASURES};
 use crate::store::ledger::Record;
 use crate::tabular::Condition;
@@ -124,7 +125,11 @@ async fn target_of(
         ErasureTarget { prefix: format!("{given}/"), ..target.clone() },
         ErasureTarget { exact: true, ..target.clone() },
     ];
-    let readings: Vec<_> = narrower.into_iter().filter(|_| !given.ends_with('/')).chain([target]).collect();
+    let mut readings: Vec<_> = narrower.into_iter().filter(|_| !given.ends_with('/')).collect();
+    // Whoever may not list could otherwise spell out names, one letter at a time.
+    if readings.is_empty() || policy.rules.may_name(&caller.principal, Resource::main(given)) {
+        readings.push(target);
+    }
     for target in &readings {
         if !keys_after(gate.store.rows(), target, None, 1).await?.is_empty() {
             return require_on(&policy.rules, caller, Action::Erase, target).map(|()| target.clone());
@@ -133,7 +138,7 @@ async fn target_of(
     // The grant comes first, so that a refusal reveals nothing.
     require_on(&policy.rules, caller, Action::Erase, &readings[0])?;
     let fault = nothing_under(gate.store.rows(), &policy.rules, &caller.principal, &readings[0].prefix).await?;
-    Err(Code::NotFound.because(fault.unwrap_or_else(|| format!("the lake has never had a file under {given}"))))
+    Err(Code::NotFound.because(fault.unwrap_or_else(|| format!("the lake has never had a file or a folder {given}"))))
 }
 
 async fn record_request(gate: &Gate, caller: &OwnCaller, target: &ErasureTarget) -> Result<Version> {

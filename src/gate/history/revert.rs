@@ -8,10 +8,10 @@ use crate::gate::Gate;
 use crate::gate::identity::OwnCaller;
 use crate::gate::records::Committed;
 use crate::gate::site::resolve;
-use crate::model::{Action, Address, Code, Entry, Ref, Result, Version, limits};
+use crate::model::{Action, Address, Code, Entry, Ref, Result, Version, folder_of, limits};
 use crate::rules::{Op, RecordedAuthority, Resource};
 use crate::store::Tx;
-use crate::store::catalog::{LIVE, ManagedTables, View, history_of};
+use crate::store::catalog::{LIVE, ManagedTables, View, ancestors_of, history_of};
 use crate::store::kv::Source;
 use crate::store::ledger::{self, Change, Position};
 use crate::store::statistics::{Examined, Footers};
@@ -130,7 +130,14 @@ async fn publish(
     require_unchanged(tx, addresses, version).await?;
     let undos = undos(tx, addresses, version).await?;
     let keys: HashSet<_> = addresses.iter().collect();
-    let folders = footers.note_replaced(tx, &|address| keys.contains(address)).await?;
+    let mut folders = footers.note_replaced(tx, &|address| keys.contains(address)).await?;
+    // A merged file brings back the rows of other names, which may have new ones by now.
+    for Undo { address, before } in &undos {
+        let Some(merged) = before.as_ref().map(|it| &it.object).filter(|it| it.merged.is_some()) else { continue };
+        let names = ancestors_of(tx, merged.content).await?.into_iter().filter(|it| !it.copied);
+        require_unchanged(tx, &names.map(|it| Address::main(it.key)).collect::<Vec<_>>(), version).await?;
+        folders.push(folder_of(&address.key).to_owned());
+    }
     let schemas = footers.check(tx, &caller.principal, false).await?;
     let (mut commit, mut result, mut tables) = (caller.commit(), Committed::default(), ManagedTables::default());
     (commit.message, commit.examined) = (Some(message_of(version)), examined.clone());

@@ -7,7 +7,7 @@ use crate::gate::Gate;
 use crate::gate::identity::Caller;
 use crate::gate::merged::require_untouched;
 use crate::gate::records::Transaction;
-use crate::gate::trail::permit_file;
+use crate::gate::trail::{note_denied, permit_file};
 use crate::model::{Action, Address, ByteStream, Code, Entry, Error, Id, ObjectKey, Part, Result, Version};
 use crate::rules::ReadPermit;
 use crate::store::backing::Restore;
@@ -46,7 +46,10 @@ impl Gate {
                 Some(scratch) => scratch.layers().address(&address).get(rows).await?.and_then(|it| it.into_entry()),
                 None => None,
             },
-            Err(denied) => return Err(denied.clone()),
+            Err(denied) => {
+                note_denied(caller, bucket, key);
+                return Err(denied.clone());
+            }
         };
         let mut entry = entry.ok_or_else(|| no_such_key(key))?;
         if let Some(id) = caller.transaction_id().filter(|_| entry.object.merged.is_some() && !site.is_live) {

@@ -10,13 +10,14 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use super::access::AccessRecord;
-use super::batch::{AT_ONCE, Batch, FOLDER, minute_of};
+use super::batch::{AT_ONCE, Batch, FOLDER};
 use super::chain::unanchored_ends;
 use super::expiry::expired;
-use crate::model::{Error, Hash, Id, Result, Version, limits};
-use crate::store::catalog::{ACCESS_ANCHORS, ACCESS_EXPIRIES, BatchLink, Finding, FindingKind, LAKE};
+use super::signers::{Signers, UNSIGNED};
+use crate::model::{Error, Hash, Result, Version, limits};
+use crate::store::catalog::{ACCESS_ANCHORS, ACCESS_EXPIRIES, BatchLink, Finding, FindingKind};
 use crate::store::kv::Source;
-use crate::store::ledger::{self, segment, signing};
+use crate::store::ledger::segment;
 use crate::store::{Store, unless_refused};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize, utoipa::ToSchema)]
@@ -37,14 +38,6 @@ impl std::fmt::Display for AccessSummary {
             unchained => write!(f, "; nothing vouches for the {unchained} from before it was chained"),
         }
     }
-}
-
-/// Who may have signed a batch.
-struct Signers {
-    lake: Id,
-    keys: Vec<String>,
-    /// Batches before this path were written when the lake had no key.
-    unsigned_before: String,
 }
 
 /// What one batch showed by itself.
@@ -163,37 +156,23 @@ impl AccessCheck {
     }
 }
 
-impl Signers {
-    /// None if the ledger has not even its first entry.
-    async fn of(source: &dyn Source) -> Result<Option<Self>> {
-        let Some(lake) = LAKE.row().get(source).await? else { return Ok(None) };
-        let keys = signing::announced_keys(source).await?;
-        let unsigned_before = match keys.first().map(|key| key.version) {
-            Some(Version(1)) => String::new(),
-            Some(version) => minute_of(ledger::stamp(source, version).await?.header()?.time) + "~",
-            None => format!("{FOLDER}~"),
-        };
-        Ok(Some(Self { lake: lake.id, keys: keys.into_iter().map(|key| key.public_key).collect(), unsigned_before }))
-    }
-
-    fn judge(&self, path: String, bytes: &[u8]) -> Look {
+impl Look {
+    fn at(path: String, bytes: &[u8], signers: &Signers) -> Self {
         let batch = Batch::open(bytes).ok();
-        let fault = match batch.as_ref().map(|batch| (batch, &batch.first.public_key)) {
+        let fault = match &batch {
+            Some(batch) => (!signers.accept(&path, batch)).then_some(UNSIGNED),
             None => Some("is damaged"),
-            Some((_, None)) if path < self.unsigned_before => None,
-            Some((batch, Some(key))) if self.keys.contains(key) && batch.is_signed(self.lake, &path) => None,
-            Some(_) => Some("is not signed by the lake's key"),
         };
         let sound = batch.filter(|_| fault.is_none());
         let gaps = sound.as_ref().map(Batch::gaps).unwrap_or_default();
         let chained = sound.map(|batch| batch.first).filter(|first| first.public_key.is_some());
         let link = BatchLink { batch: path, sha256: Hash::of(bytes) };
-        Look { link, is_chained: chained.is_some(), previous: chained.and_then(|first| first.previous), fault, gaps }
+        Self { link, is_chained: chained.is_some(), previous: chained.and_then(|first| first.previous), fault, gaps }
     }
 }
 
 /// None if the batch is not there.
 async fn look(store: &Store, signers: Arc<Signers>, path: String) -> Result<Option<Look>> {
     let Some(bytes) = segment::fetch(&*store.backing, &path).await? else { return Ok(None) };
-    Ok(Some(tokio::task::spawn_blocking(move || signers.judge(path, &bytes)).await?))
+    Ok(Some(tokio::task::spawn_blocking(move || Look::at(path, &bytes, &signers)).await?))
 }

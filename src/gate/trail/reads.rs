@@ -22,6 +22,11 @@ pub fn permit_file(
     Ok(permit)
 }
 
+/// Logs which file was refused, since the line of a copy names another.
+pub fn note_denied(caller: &Caller, bucket: &str, key: &ObjectKey) {
+    *caller.read.lock() = Some(Read::Denied { bucket: bucket.to_owned(), key: key.clone() });
+}
+
 /// The permit for whatever the caller may read under a prefix of the main bucket. A request that takes several is
 /// logged with the folder that holds them all.
 pub fn permit_under(gate: &Gate, rules: &Rules, caller: &OwnCaller, prefix: &str) -> Result<ReadPermit> {

@@ -131,21 +131,28 @@ impl Gate {
             groups: caller.groups.clone(),
             ..line.by(caller.principal.clone(), &caller.access_key, self.store.now())
         };
+        let (read, outcome) = (caller.read.lock().take(), error.map_or("OK", |error| error.code.name()).to_owned());
+        let source = match &read {
+            Some(Read::File { bucket, key } | Read::Denied { bucket, key })
+                if **key != *line.key || line.operation.contains("Copy") =>
+            {
+                let (action, bucket, key) = ("GetObject".to_owned(), bucket.clone(), key.to_string());
+                Some(Request { action, bucket, key, bytes: 0, ..request.clone() })
+            }
+            _ => None,
+        };
+        let is_denied = matches!(read, Some(Read::Denied { .. }));
         if let Some(error) = error.filter(|it| it.code.is_recorded()) {
-            note_refusal(self, request.clone(), error, true);
+            note_refusal(self, source.as_ref().filter(|_| is_denied).unwrap_or(&request).clone(), error, true);
+        }
+        if let Some(source) = source {
+            self.access.push(AccessRecord::of(source, if is_denied { &outcome } else { "OK" }.to_owned()));
+            request.snapshot.take_if(|_| caller.transaction.is_none());
         }
         let mut read_under = false;
-        match caller.read.lock().take() {
-            Some(Read::Under(prefix)) => (request.key, read_under) = (clipped(&prefix, limits::KEY_BYTES), true),
-            Some(Read::File { bucket, key }) if *key != *line.key || line.operation.contains("Copy") => {
-                let (action, key) = ("GetObject".to_owned(), key.into());
-                let source = Request { action, bucket, key, bytes: 0, ..request.clone() };
-                self.access.push(AccessRecord::of(source, "OK".to_owned()));
-                request.snapshot.take_if(|_| caller.transaction.is_none());
-            }
-            _ => {}
+        if let Some(Read::Under(prefix)) = read {
+            (request.key, read_under) = (clipped(&prefix, limits::KEY_BYTES), true);
         }
-        let outcome = error.map_or("OK", |error| error.code.name()).to_owned();
         let gzip_repeat = caller.gzip_repeat.lock().take();
         self.access.push(AccessRecord { read_under, gzip_repeat, ..AccessRecord::of(request, outcome) });
     }

@@ -5,19 +5,18 @@
 
 use std::time::Duration;
 
-use futures::stream::BoxStream;
-use futures::{StreamExt, TryStreamExt, future};
+use futures::TryStreamExt;
 
 use super::access::{AccessRecord, GAP};
-use super::batch::{AT_ONCE, Batch, ENDING, FOLDER, first_path_at, minute_of};
+use super::batch::{ENDING, FOLDER, first_path_at, minute_of};
 use super::chain::GAPS;
+use super::fetch::{Fetched, Links, batches};
 use super::query::LogQuery;
 use super::request::request_filter;
 use super::write::write_access_log;
 use crate::gate::identity::OwnCaller;
 use crate::gate::{Gate, Page, bad_cursor};
-use crate::model::{Code, Error, Result, limits};
-use crate::store::ledger::segment;
+use crate::model::{Code, Result, limits};
 
 /// One page reads at most this many batches, however few records pass its filter.
 const BATCHES_PER_PAGE: usize = 2000;
@@ -83,20 +82,25 @@ async fn read_page(
         _ => (query.action.is_some() || record.is_read()) && is_shown(&record.request, record.read_under),
     };
 
-    let (mut batches, mut items, mut count) = (batches(gate, start, end), Vec::new(), 0);
-    while let Some((path, records)) = batches.try_next().await? {
+    let (mut batches, mut items, mut count) = (batches(gate, start.as_deref(), end.clone()).await?, Vec::new(), 0);
+    let (start, first) = (start.unwrap_or_default(), query.from.map(minute_of).unwrap_or_default());
+    let mut links = Links::default();
+    while let Some(Fetched { path, records, previous }) = batches.try_next().await? {
         count += 1;
         // The batch that a cursor points into may have expired since.
         let skip = after.as_ref().filter(|(start, _)| path.starts_with(start)).map_or(0, |(_, index)| *index);
         for (index, record) in records.into_iter().enumerate().skip(skip) {
             if items.len() == query.page_size() || count > BATCHES_PER_PAGE {
+                items.extend(links.gaps(gate, &first, &start..&path).await?);
                 return Ok(Page { items, next: Some(cursor(&path, index)) });
             }
             if is_wanted(&record) {
                 items.push(AccessRecord { cursor: Some(cursor(&path, index + 1)), ..record });
             }
         }
+        links.note(path, previous);
     }
+    items.extend(links.gaps(gate, &first, &start..end.as_deref().unwrap_or("~")).await?);
     if let Some(to) = query.to {
         // A crash within the period may have been noticed only after it.
         let after = ((to.as_second().max(0) as u64 / 60 + 1) * 60_000).to_be_bytes();
@@ -104,25 +108,4 @@ async fn read_page(
         items.extend(later.into_iter().map(|gap| gap.value).filter(is_wanted));
     }
     Ok(Page { items, next: None })
-}
-
-/// The batches with paths after `start` and before `end`, in order.
-pub(super) fn batches(
-    gate: &Gate,
-    start: Option<String>,
-    end: Option<String>,
-) -> BoxStream<'_, Result<(String, Vec<AccessRecord>)>> {
-    let paths = gate.store.backing.list(FOLDER, start.as_deref()).map_ok(|batch| batch.path).map_err(Error::from);
-    let paths = paths.try_take_while(move |path| future::ready(Ok(end.as_ref().is_none_or(|end| path < end))));
-    let fetch = move |path: String| async move { fetch_batch(gate, &path).await.map(|records| (path, records)) };
-    paths.map_ok(fetch).try_buffered(AT_ONCE).boxed()
-}
-
-async fn fetch_batch(gate: &Gate, path: &str) -> Result<Vec<AccessRecord>> {
-    // It may have expired after it was listed.
-    let Some(bytes) = segment::fetch(&*gate.store.backing, path).await? else { return Ok(Vec::new()) };
-    tokio::task::spawn_blocking(move || Batch::open(&bytes)?.records()).await?.map_err(|cause| {
-        let message = format!("{path} is damaged or needs a newer lakegate; read around it with `from` and `to`");
-        Code::InternalError.because(message).caused_by(cause)
-    })
 }

@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::access::AccessRecord;
 use super::batch::minute_of;
+use super::fetch::{Fetched, batches};
 use super::request::{Request, further_bucket};
-use super::search::batches;
 use super::write::write_access_log;
 use crate::gate::Gate;
 use crate::gate::identity::OwnCaller;
@@ -88,9 +88,9 @@ pub async fn unused(gate: &Gate, caller: &OwnCaller, period: Duration) -> Result
     let keys = KEYS.row().all(gate.store.rows()).await?.into_iter();
     let keys = keys.filter(|key| key.revoked.is_none() && key.expires.is_none_or(|expires| now < expires));
     let mut keys: BTreeMap<_, _> = keys.map(|key| (key.access_key, key.principal)).collect();
-    let mut batches = batches(gate, Some(minute_of(from)), None);
+    let mut batches = batches(gate, Some(&minute_of(from)), None).await?;
     while !(grants.is_empty() && keys.is_empty())
-        && let Some((_, records)) = batches.try_next().await?
+        && let Some(Fetched { records, .. }) = batches.try_next().await?
     {
         for record in records.iter().filter(|it| from <= it.request.time && !it.request.sign_in) {
             let Request { principal, groups, access_key, begun_with, .. } = &record.request;
