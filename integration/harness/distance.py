@@ -88,7 +88,8 @@ def most_under_lock(trips: list[Trip]) -> int:
     holding: dict[int, int] = {}
     most = 0
     for trip in trips:
-        if b"pg_advisory_xact_lock" in trip.sent:
+        # A starting gateway also takes it, for the one statement that makes its table.
+        if b"pg_advisory_xact_lock" in trip.sent and b"BEGIN" in trip.sent:
             holding[trip.connection] = 0
         if trip.connection in holding:
             holding[trip.connection] += 1

@@ -72,6 +72,8 @@ pub struct Shared {
     /// The present key first.
     signing_keys: OnceLock<Vec<SigningKey>>,
     shipping: tokio::sync::Mutex<()>,
+    /// Why the last segment was not shipped.
+    shipping_fault: Mutex<Option<Error>>,
     /// The version up to which this process has stored the Merkle tree's hashes.
     tree_grown: tokio::sync::Mutex<Version>,
     changed: watch::Sender<()>,
@@ -118,6 +120,7 @@ impl Store {
             row_seal: RwLock::new(Seal::random()),
             signing_keys: OnceLock::new(),
             shipping: tokio::sync::Mutex::default(),
+            shipping_fault: Mutex::default(),
             tree_grown: tokio::sync::Mutex::default(),
             changed: watch::Sender::new(()),
             follower: statistics::Follower::default(),

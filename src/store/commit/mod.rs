@@ -280,8 +280,13 @@ impl Store {
     pub fn require_writable(&self, head: &Head) -> Result<()> {
         self.require_ownership()?;
         match head.waiting_since {
-            Some(since) if self.now() > since + limits::SHIPPING_LAG => Err(Code::ServiceUnavailable
-                .because("the ledger is not reaching the backing store, and no write is taken until it does")),
+            Some(since) if self.now() > since + limits::SHIPPING_LAG => {
+                let why = self.shipping_fault.lock().as_ref().map(|fault| format!(": {}", fault.message));
+                Err(Code::ServiceUnavailable.because(format!(
+                    "the ledger is not reaching the backing store, and no write is taken until it does{}",
+                    why.unwrap_or_default()
+                )))
+            }
             _ => Ok(()),
         }
     }

@@ -2,7 +2,7 @@
 //! for one neighbour after the other, and a round trip for each would keep every other writer waiting for seconds.
 
 use std::collections::{HashMap, HashSet};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 
 use async_trait::async_trait;
 use parking_lot::Mutex;
@@ -49,21 +49,25 @@ impl Eager {
     }
 
     /// Answers from what is known, or else says what to read in place of the first `limit` rows of `asked`.
-    fn recall(&self, asked: Range<&[u8]>, limit: usize) -> std::result::Result<Vec<Pair>, Wanted> {
+    fn recall(&self, asked: Range<&[u8]>, limit: usize) -> ControlFlow<Vec<Pair>, Wanted> {
         let table = asked.start.split(|byte| *byte == b':').next().unwrap_or_default();
         let mut habits = self.habits.lock();
         let habit = habits.entry(table.to_vec()).or_default();
         let is_new = habit.asked.insert(asked.start.to_vec());
         if let Some(pairs) = self.known.lock().scan(asked.start, asked.end, limit) {
             habit.has_paid |= is_new;
-            return Ok(pairs);
+            return ControlFlow::Break(pairs);
         }
         let (rows, mut end) = (habit.next_rows(), asked.end.to_vec());
         if rows > 0 {
             // `;` follows `:`, so this is the end of the table.
             end = end.max([table, b";"].concat());
         }
-        Err(Wanted { ranges: vec![asked.start.to_vec()..end], limit: rows.max(limit), ..Wanted::default() })
+        ControlFlow::Continue(Wanted {
+            ranges: vec![asked.start.to_vec()..end],
+            limit: rows.max(limit),
+            ..Wanted::default()
+        })
     }
 }
 
@@ -78,8 +82,8 @@ impl Source for Eager {
             return Ok(Vec::new());
         }
         let wanted = match self.recall(from..to, limit) {
-            Ok(pairs) => return Ok(pairs),
-            Err(wanted) => wanted,
+            ControlFlow::Break(pairs) => return Ok(pairs),
+            ControlFlow::Continue(wanted) => wanted,
         };
         let rows = self.turn.scan(from, &wanted.ranges[0].end, wanted.limit).await?;
         let pairs = rows.iter().take_while(|(key, _)| key.as_slice() < to).take(limit).cloned().collect();

@@ -23,7 +23,9 @@ impl Store {
             return Ok(false);
         }
         self.require_unfenced()?;
-        self.ship_segment().await.map(|()| true)
+        let shipped = self.ship_segment().await;
+        *self.shipping_fault.lock() = shipped.clone().err();
+        shipped.map(|()| true)
     }
 
     /// Returns once `version` is in the bucket.
