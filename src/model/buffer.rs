@@ -4,6 +4,9 @@ use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::{Code, Result};
 
+/// Small pieces of a body are joined up to this size. One growing vector would take twice what the budget counts.
+const PIECE_BYTES: usize = 16 << 10;
+
 pub struct Budget(Semaphore);
 
 impl Budget {
@@ -12,20 +15,20 @@ impl Budget {
     }
 
     pub fn buffer(&self) -> Buffer<'_> {
-        Buffer { budget: self, bytes: Vec::new(), taken: None }
+        Buffer { budget: self, pieces: Vec::new(), taken: None }
     }
 }
 
 /// Counts against its budget until it is dropped or finished.
 pub struct Buffer<'a> {
     budget: &'a Budget,
-    bytes: Vec<u8>,
+    pieces: Vec<Vec<u8>>,
     taken: Option<SemaphorePermit<'a>>,
 }
 
 impl Buffer<'_> {
     pub fn size(&self) -> usize {
-        self.bytes.len()
+        self.taken.as_ref().map_or(0, SemaphorePermit::num_permits)
     }
 
     /// Never waits: bodies that each held a part of the budget would wait for one another.
@@ -37,12 +40,15 @@ impl Buffer<'_> {
             Some(taken) => taken.merge(more),
             None => self.taken = Some(more),
         }
-        self.bytes.extend_from_slice(piece);
+        match self.pieces.last_mut().filter(|last| last.len() + piece.len() <= PIECE_BYTES) {
+            Some(last) => last.extend_from_slice(piece),
+            None => self.pieces.push(piece.to_vec()),
+        }
         Ok(())
     }
 
     pub fn finish(self) -> Vec<u8> {
-        self.bytes
+        self.pieces.concat()
     }
 }
 

@@ -1,8 +1,12 @@
 //! Takes in a body: counts it, hashes each byte once for each algorithm, and holds it to what was promised.
 
+use std::sync::LazyLock;
+use std::thread::available_parallelism;
+
 use bytes::{Bytes, BytesMut};
 use futures::TryStreamExt;
 use sha2::{Digest as _, Sha256};
+use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, spawn_blocking};
 
 use super::Opening;
@@ -15,6 +19,10 @@ pub(super) const BLOCK_BYTES: usize = if cfg!(test) { 64 } else { 512 << 10 };
 pub(super) const INLINE_BYTES: usize = 32 << 10;
 /// What MD5 and SHA-256 each take in one step.
 const ROUND_BYTES: usize = 64;
+
+/// Further threads would hash no faster, and each has a stack.
+static CORES: LazyLock<Semaphore> =
+    LazyLock::new(|| Semaphore::new(2 * available_parallelism().map_or(1, usize::from)));
 
 #[derive(Clone, Debug)]
 pub struct Hashes {
@@ -65,7 +73,13 @@ impl Lane {
         let hashers = self.hashers().await?;
         Ok(match block.len() {
             0..=INLINE_BYTES => Self::Idle(hashers.update(&block)),
-            _ => Self::Busy(spawn_blocking(move || hashers.update(&block))),
+            _ => {
+                let core = CORES.acquire().await;
+                Self::Busy(spawn_blocking(move || {
+                    let _core = core;
+                    hashers.update(&block)
+                }))
+            }
         })
     }
 }

@@ -14,16 +14,20 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures::stream::{self, BoxStream, StreamExt, TryStreamExt};
+use tokio::sync::Semaphore;
 
 use self::publish::{Naming, Publisher, Work};
 use self::tree::{Draft, Tree};
 use super::{Access, Backing, Fault, Listed, Outcome, Piece, Remaining, Stat, Target, Writer};
 use crate::model::{ByteStream, Code, Encryption, Metadata, Result, storage_class};
 
-/// How much is read or written for each trip to a worker thread.
+/// How much is read for each trip to a worker thread. Half of it is written.
 const CHUNK_BYTES: usize = 512 << 10;
 /// A body from this size on is not kept in the page cache.
 const LARGE_BYTES: u64 = 4 << 20;
+
+/// The threads that write streamed bodies. One for each upload would take more memory than the bodies do.
+static WRITERS: Semaphore = Semaphore::const_new(16);
 
 #[derive(Clone)]
 pub struct Folder {
@@ -50,6 +54,11 @@ impl Folder {
 
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
     tokio::task::spawn_blocking(work).await.map_err(Fault::unavailable)?
+}
+
+async fn writing<T: Send + 'static>(work: impl FnOnce() -> Outcome<T> + Send + 'static) -> Outcome<T> {
+    let _thread = WRITERS.acquire().await;
+    blocking(work).await
 }
 
 impl From<io::Error> for Fault {
@@ -122,6 +131,7 @@ impl Backing for Folder {
     }
 
     async fn writer(&self, target: Target<'_>, size: u64) -> Outcome<Box<dyn Writer>> {
+        let _thread = WRITERS.acquire().await;
         Ok(Box::new(Drafting {
             draft: Some(self.at(target.path, |tree, _| tree.draft()).await?),
             publisher: self.publisher.clone(),
@@ -210,7 +220,7 @@ impl Drafting {
         let mut draft = self.draft.take().ok_or_else(|| Fault::unavailable("an earlier write failed"))?;
         let (waiting, is_large) = (std::mem::take(&mut self.waiting), self.is_large);
         self.waiting_bytes = 0;
-        blocking(move || {
+        writing(move || {
             waiting.iter().try_for_each(|bytes| draft.file.write_all(bytes))?;
             if is_large {
                 sync::write_behind(&draft.file);
@@ -227,7 +237,7 @@ impl Writer for Drafting {
         self.remaining.take(&bytes)?;
         self.waiting_bytes += bytes.len();
         self.waiting.push(bytes);
-        if self.waiting_bytes >= CHUNK_BYTES {
+        if self.waiting_bytes >= CHUNK_BYTES / 2 {
             self.draft = Some(self.flush().await?);
         }
         Ok(())
@@ -243,6 +253,6 @@ impl Writer for Drafting {
             }
             Ok(draft)
         };
-        self.publisher.run(Work::Draft(blocking(finish).await?, self.naming)).await
+        self.publisher.run(Work::Draft(writing(finish).await?, self.naming)).await
     }
 }
