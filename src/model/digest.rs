@@ -36,10 +36,8 @@ impl FromStr for Hash {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes)
-            .map_err(|_| Code::InvalidArgument.because(format!("{text:?} is not a SHA-256: it needs 64 hex digits")))?;
-        Ok(Self(bytes))
+        let fault = || Code::InvalidArgument.because(format!("{text:?} is not a SHA-256: it needs 64 hex digits"));
+        super::id::from_hex(text).map(Self).ok_or_else(fault)
     }
 }
 

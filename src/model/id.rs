@@ -72,11 +72,15 @@ impl FromStr for Id {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut bytes = [0; 16];
-        hex::decode_to_slice(text, &mut bytes)
-            .map_err(|_| Code::NotFound.because(format!("{text:?} is not an id: an id has 32 hex digits")))?;
-        Ok(Self(bytes))
+        let fault = || Code::NotFound.because(format!("{text:?} is not an id: an id has 32 hex digits"));
+        from_hex(text).map(Self).ok_or_else(fault)
     }
+}
+
+/// A listing reads an id and a hash for each key, so this is the vectorised decoder.
+pub(super) fn from_hex<const N: usize>(text: &str) -> Option<[u8; N]> {
+    let mut bytes = [0; N];
+    (text.len() == 2 * N && faster_hex::hex_decode(text.as_bytes(), &mut bytes).is_ok()).then_some(bytes)
 }
 
 /// Gives a type with `Display` and `FromStr` that same text as its JSON and debug form.

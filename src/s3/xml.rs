@@ -5,7 +5,8 @@ use std::io::{self, Write as _};
 use http::HeaderValue;
 use http::header::CONTENT_TYPE;
 use quick_xml::Writer;
-use quick_xml::events::{BytesEnd, BytesStart, BytesText, Event};
+use quick_xml::escape::escape;
+use quick_xml::events::{BytesEnd, BytesStart, Event};
 
 use super::error::{S3Error, S3Result, s3_error};
 use super::reply::{Reply, Response};
@@ -20,7 +21,11 @@ pub struct Xml(Writer<Vec<u8>>);
 
 impl Xml {
     pub fn element(&mut self, name: &str, content: impl FnOnce(&mut Self) -> SerResult) -> SerResult {
-        self.element_with_attrs(name, &[], content)
+        // A listing has thousands of these, and the writer's events would take a tenth of its time.
+        ["<", name, ">"].iter().for_each(|piece| self.0.get_mut().extend_from_slice(piece.as_bytes()));
+        content(self)?;
+        ["</", name, ">"].iter().for_each(|piece| self.0.get_mut().extend_from_slice(piece.as_bytes()));
+        Ok(())
     }
 
     pub fn element_with_attrs(
@@ -39,7 +44,7 @@ impl Xml {
     }
 
     pub fn text(&mut self, text: &str) -> SerResult {
-        self.0.write_event(Event::Text(BytesText::new(text)))
+        self.0.get_mut().write_all(escape(text).as_bytes())
     }
 
     /// For values in which nothing needs escaping.
@@ -97,7 +102,7 @@ pub fn time(x: &mut Xml, name: &str, time: Time) -> SerResult {
 }
 
 pub fn etag(x: &mut Xml, etag: &str) -> SerResult {
-    x.plain("ETag", format_args!("&quot;{}&quot;", quick_xml::escape::escape(etag)))
+    x.plain("ETag", format_args!("&quot;{}&quot;", escape(etag)))
 }
 
 pub fn principal(x: &mut Xml, name: &str, principal: &Principal) -> SerResult {
