@@ -174,6 +174,11 @@ fn nothing_is_lost_on_any_seed() {
 }
 
 #[test]
+fn a_copy_that_landed_is_recognised_after_its_source_has_gone() {
+    runtime::run(durability::simulate(1867, None)).unwrap();
+}
+
+#[test]
 fn a_seed_replays_exactly() {
     for seed in 0..5 {
         assert_eq!(run(seed).unwrap(), run(seed).unwrap(), "seed {seed}");

@@ -151,7 +151,8 @@ pub async fn simulate(seed: u64, sabotage: Option<Sabotage>) -> u64 {
             }
             // A write that may still land keeps an erasure from ending.
             world.set_clock(world.now() + CALM);
-            come_to_rest(&gate).await;
+            gate.store.heartbeat().await.unwrap();
+            gate.store.renew_ownership().await.unwrap();
         }
         panic!("a job or an erasure never ends");
     };

@@ -63,7 +63,7 @@ impl Store {
         let mut described = object.clone();
         self.fill_in(&mut described).await?;
         let target = Target { path: &visit.path, mode, metadata: &described.metadata };
-        let mut written = Err(Fault::Missing);
+        let (mut written, mut without_source) = (Err(Fault::Missing), None);
         // A copy is conditional on its source, so that is looked at only if the first try fails.
         for is_trusted in [true, false] {
             written = match self.source_for(object.content, &content, &visit.address, is_trusted).await? {
@@ -72,10 +72,16 @@ impl Store {
                     let moving = is_blob && content.references == 1 && visit.slot.doubts.is_empty();
                     self.backing.compose(target, &pieces, moving).await
                 }
-                None if CONTENT.of(object.content).get(self.rows()).await?.as_ref() == Some(&content) => {
-                    return Ok(NO_SOURCE);
+                None => {
+                    let is_lost = CONTENT.of(object.content).get(self.rows()).await?.as_ref() == Some(&content);
+                    let end = if is_lost { NO_SOURCE } else { End::Again };
+                    if is_trusted {
+                        return Ok(end);
+                    }
+                    // The first try may have landed before its source went.
+                    without_source = Some(end);
+                    break;
                 }
-                None => return Ok(End::Again),
             };
             if !matches!(written, Err(Fault::Changed | Fault::Missing)) {
                 break;
@@ -88,6 +94,7 @@ impl Store {
             Err(fault @ (Fault::Exists | Fault::Changed | Fault::Missing)) => {
                 match self.recognise_as(&visit.path, &object.into(), &object.metadata).await? {
                     Some(stat) => Ok(settled(stat.etag)),
+                    None if let Some(end) = without_source => Ok(end),
                     None if matches!(fault, Fault::Exists) && !visit.slot.may_be_filled() => Ok(STRANGER),
                     None if matches!(fault, Fault::Missing) => Ok(End::Again),
                     // A store that fails every condition must not be asked in a tight loop.

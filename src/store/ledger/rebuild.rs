@@ -48,8 +48,7 @@ impl Store {
         if IDENTITY.row().get(&tx).await?.is_none_or(|identity| identity.stage == Stage::Loading) {
             return Ok(tx);
         }
-        Err(Code::ServiceUnavailable
-            .because("another gateway loaded the catalog while this one stalled; start it again"))
+        Err(overtaken())
     }
 
     async fn rebuild(&self, identity: Identity) -> Result<()> {
@@ -118,8 +117,10 @@ impl Store {
 
     /// Checks and applies the segments up to `last`. `anchor` is one whose hash is known from elsewhere.
     pub(in crate::store) async fn replay_segments(&self, last: u64, anchor: Option<(u64, Hash)>) -> Result<()> {
-        let mut link = Link::from(&self.head().await?);
-        let mut key = announced_keys(self.rows()).await?.pop().map(|key| key.public_key);
+        let tx = self.begin_loading().await?;
+        let (mut link, mut applied) = (Link::from(tx.head()), tx.head.segment);
+        let mut key = announced_keys(&tx).await?.pop().map(|key| key.public_key);
+        tx.finish().await?;
         let fetch = |number| async move {
             Segment::fetch(&*self.backing, number).await?.map_err(|how| broken_chain(number, &how))
         };
@@ -140,6 +141,9 @@ impl Store {
             self.heartbeat().await?;
             let mut tx = self.begin_loading().await?;
             tx.require_leader().await?;
+            if std::mem::replace(&mut applied, link.segment) != tx.head.segment {
+                return Err(overtaken());
+            }
             for line in lines.drain(..) {
                 tx.replay(line).await?;
             }
@@ -149,6 +153,10 @@ impl Store {
         }
         Ok(())
     }
+}
+
+fn overtaken() -> Error {
+    Code::ServiceUnavailable.because("another gateway loaded the catalog while this one stalled; start it again")
 }
 
 fn broken_chain(number: u64, how: &str) -> Error {
@@ -173,6 +181,7 @@ mod tests {
         store.load().await.unwrap();
         let stale = Identity { id: store.catalog_id().await.unwrap(), stage: Stage::Loading };
         assert!(store.rebuild(stale).await.unwrap_err().message.contains("stalled"));
+        assert!(store.replay_segments(1, None).await.unwrap_err().message.contains("stalled"));
         assert!(store.rediscover().await.unwrap_err().message.contains("stalled"));
     }
 }
