@@ -36,7 +36,8 @@ pub enum Pace {
     AfterWrites(Duration),
     /// On the leader, soon after a write, and again at once while the step says that there is more.
     Leader,
-    /// On the leader, at this interval or slower.
+    /// On the leader, at this interval or slower. A step that says there is more is not slowed, or work that keeps
+    /// coming would make each pass longer than the last.
     LeaderPass(Duration),
 }
 
@@ -76,8 +77,8 @@ impl Gate {
                 last_fault = fault;
                 let (rest, then_wait) = match (outcome, pace) {
                     (Err(_), _) => (RETRY_AFTER, false),
-                    (Ok(_), Pace::Everywhere(interval)) => (interval, false),
-                    (Ok(_), Pace::LeaderPass(interval)) => (interval.max(began.elapsed() * REST_FACTOR), false),
+                    (Ok(_), Pace::Everywhere(interval)) | (Ok(true), Pace::LeaderPass(interval)) => (interval, false),
+                    (Ok(false), Pace::LeaderPass(interval)) => (interval.max(began.elapsed() * REST_FACTOR), false),
                     (Ok(true), Pace::AfterWrites(gap)) => (gap.saturating_sub(began.elapsed()), false),
                     (Ok(true), Pace::Leader) => (Duration::ZERO, false),
                     (Ok(false), Pace::AfterWrites(_) | Pace::Leader) => (Duration::from_millis(20), true),

@@ -15,6 +15,8 @@ use crate::rules::{Authority, Op, Permit};
 
 /// Of each key. Folding keeps most keys' history shorter.
 const VERSIONS_READ_AHEAD: usize = 32;
+/// A pass that collects more than this share of what it looks at spends its time on work, and not on looking.
+const WORTH_ONE_IN: usize = 10;
 
 /// Everything that decides whether a past entry may go.
 struct Needs {
@@ -72,10 +74,22 @@ impl Tx {
 
 impl Store {
     /// One pass over the kept history. Gives how many entries it collected.
+    #[cfg(test)]
     pub async fn collect_once(&self) -> Result<usize> {
+        Ok(self.collect_pass().await?.0)
+    }
+
+    /// One pass, and whether it found so much to collect that the next is worth making soon.
+    pub async fn collect(&self) -> Result<bool> {
+        let (collected, seen) = self.collect_pass().await?;
+        Ok(collected * WORTH_ONE_IN > seen)
+    }
+
+    async fn collect_pass(&self) -> Result<(usize, usize)> {
         let likely = self.needs(self.rows(), &self.head().await?).await?;
-        let (mut pages, mut collected) = (KEPT.row().pages(), 0);
+        let (mut pages, mut collected, mut seen) = (KEPT.row().pages(), 0, 0);
         while let Some(page) = pages.next(self.rows()).await? {
+            seen += page.len();
             let mut free = Vec::new();
             for ended in page.into_iter().map(|found| found.value) {
                 free.extend(likely.permit(self.rows(), &ended).await?.map(|_| ended));
@@ -101,7 +115,7 @@ impl Store {
             tx.commit(commit).await?;
             tx.finish().await?;
         }
-        Ok(collected)
+        Ok((collected, seen))
     }
 
     async fn needs(&self, source: &dyn Source, head: &super::catalog::Head) -> Result<Needs> {

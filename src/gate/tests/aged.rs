@@ -67,6 +67,27 @@ async fn no_entry_leaves_the_catalog_before_its_time_because_its_block_began_ear
 }
 
 #[tokio::test]
+async fn the_collector_asks_to_go_on_only_while_much_of_the_history_has_ended() {
+    let lake = TestLake::new(None).await;
+    let overwrite = async |times: u8| {
+        for round in 0..times {
+            lake.put(&lake.root, "sandbox/key", &[round]).await.unwrap();
+        }
+        lake.gate.store.ship_through(lake.gate.store.head().await.unwrap().version).await.unwrap();
+    };
+    overwrite(2).await;
+    lake.advance(Duration::from_mins(40)).await;
+    overwrite(20).await;
+    let mut answers = Vec::new();
+    for _ in 0..3 {
+        lake.advance(Duration::from_mins(35)).await;
+        answers.push(lake.gate.store.collect().await.unwrap());
+        lake.catch_up().await;
+    }
+    assert_eq!(answers, [false, true, false]);
+}
+
+#[tokio::test]
 async fn the_log_reads_the_same_from_the_bucket_and_the_catalog_levels_off() {
     let lake = aged().await;
     let mut before = Vec::new();
