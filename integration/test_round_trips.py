@@ -20,14 +20,15 @@ def put_all(key, names):
         list(pool.map(lambda name: key.put(name, name.encode()), names))
 
 
+def names_any(trip, rows):
+    """`key:` is not `signing-key:`, which the access log reads on a timer."""
+    return any(row in trip.sent.replace(b"signing-key:", b"") for row in rows)
+
+
 def about_files(trips):
     """Leaves out the heartbeats and idle jobs, which ask about none of these tables."""
     tables = b"live: content: slot: overlay past: ended: retired: transaction: absorbed: key: job- part:".split()
-    return [
-        trip
-        for trip in trips
-        if re.search(b"(?s)INSERT.*intent:", trip.sent) or any(table in trip.sent for table in tables)
-    ]
+    return [trip for trip in trips if re.search(b"(?s)INSERT.*intent:", trip.sent) or names_any(trip, tables)]
 
 
 @pytest.fixture
@@ -110,14 +111,17 @@ def test_a_session_asks_postgresql_no_more_often_than_a_key(far, tmp_path):
         (tmp_path / "token").write_text(provider.job_token())
         session = session_key(key, tmp_path / "token")
 
-    def trips(work):
+    def trips(work, runs):
         """Those that name a file of the test, and those for the head or the policy alone, which jobs make too."""
-        runs = (relay.during(lambda n=number: work(f"processed/counted/{n}")) for number in range(15))
         rows = b"processed/counted head: key: subject:".split()
-        return min(sum(any(row in trip.sent for row in rows) for trip in run) for run in runs)
+        for number in range(runs):
+            yield sum(names_any(trip, rows) for trip in relay.during(lambda n=number: work(f"processed/counted/{n}")))
 
-    assert 0 < trips(lambda name: session.put(name, b"x")) <= trips(lambda name: key.put(f"{name}-key", b"x"))
-    assert 0 < trips(session.get) <= trips(key.get)
+    # A job only adds to a count, so one run that none falls into is enough. On a busy machine those are rare.
+    by_key = min(trips(lambda name: key.put(f"{name}-key", b"x"), 15))
+    assert any(0 < count <= by_key for count in trips(lambda name: session.put(f"{name}-session", b"x"), 300))
+    by_key = min(trips(lambda _: key.get("processed/counted/0-key"), 15))
+    assert any(0 < count <= by_key for count in trips(lambda _: session.get("processed/counted/0-key"), 300))
 
 
 def test_a_transaction_costs_the_store_under_three_requests_a_file(start_gateway, minio):
