@@ -32,6 +32,7 @@ impl Disk for Sled {
     const NAME: &str = "sled";
 
     fn open(path: &Path) -> Result<Self, Cause> {
+        remove_unfinished_snapshots(path)?;
         let database = sled::Config::new().path(path).cache_capacity(CACHE_BYTES).open().map_err(cause)?;
         let (log, blobs) = (File::open(path.join("db"))?, path.join("blobs"));
         let sled = Self { database, before: RwLock::default(), log, blobs, synced_blobs: Mutex::default() };
@@ -90,6 +91,19 @@ impl Sled {
         sync_new_files(&self.blobs, &mut self.synced_blobs.lock())?;
         Ok(self.log.sync_data()?)
     }
+}
+
+/// sled writes a snapshot as it opens, and takes one that a crash cut short for its newest. The one before is still
+/// there, and nothing that it needs has been changed.
+fn remove_unfinished_snapshots(folder: &Path) -> io::Result<()> {
+    fs::create_dir_all(folder)?;
+    for entry in fs::read_dir(folder)? {
+        let path = entry?.path();
+        if path.extension().is_some_and(|extension| extension == "generating") {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
 }
 
 fn sync_new_files(folder: &Path, synced: &mut Files) -> io::Result<()> {

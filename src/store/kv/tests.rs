@@ -145,6 +145,17 @@ async fn sled_conforms() {
 }
 
 #[tokio::test]
+async fn sled_opens_after_a_crash_in_the_middle_of_its_snapshot() {
+    let data = tempfile::tempdir().unwrap();
+    let kv = open(&Engine::Sled, data.path()).await.unwrap();
+    write(&*kv, batch(&[("key", Some("value"))])).await;
+    kv.close().await.unwrap();
+    std::fs::write(data.path().join("catalog.sled/snap.0000000000FFFFFF.generating"), [7; 100]).unwrap();
+    let kv = open(&Engine::Sled, data.path()).await.unwrap();
+    assert_eq!(kv.get(b"key").await.unwrap().unwrap(), b"value");
+}
+
+#[tokio::test]
 async fn data_folder_of_the_other_engine_is_refused() {
     let data = tempfile::tempdir().unwrap();
     let first = open(&Engine::Redb, data.path()).await.unwrap();
