@@ -125,7 +125,9 @@ impl Gate {
         self.repeat("settle", Pace::Leader, |gate| async move { Ok(gate.store.settle_once().await? > 0) });
         self.repeat("sweep", Pace::Leader, |gate| async move { Ok(gate.store.sweep_once().await? > 0) });
         self.repeat("drain", Pace::Leader, |gate| async move { drain_once(&gate).await });
-        self.repeat("collect", Pace::LeaderPass(second), |gate| async move { gate.store.collect().await });
+        self.repeat("collect", Pace::LeaderPass(second), |gate| async move {
+            Ok(gate.store.collect_once().await?.is_worth_repeating())
+        });
         self.repeat("expire", Pace::LeaderPass(quarter), |gate| async move {
             expire_transactions(&gate).await.map(|()| false)
         });

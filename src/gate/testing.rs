@@ -80,7 +80,7 @@ impl TestLake {
             let busy = usize::from(drain_once(gate).await.unwrap())
                 + store.revoke_once().await.unwrap()
                 + usize::from(store.ship_once().await.unwrap())
-                + store.collect_once().await.unwrap()
+                + store.collect_once().await.unwrap().collected
                 + store.settle_once().await.unwrap()
                 + store.sweep_once().await.unwrap();
             if busy == 0 {

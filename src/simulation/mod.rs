@@ -133,7 +133,7 @@ async fn tidy(gate: &Gate) -> Result<usize> {
     }
     let drained = usize::from(drain_once(gate).await?);
     gate.store.trim_through(Version(gate.store.head().await?.version.0.saturating_sub(4))).await?;
-    Ok(revoked + drained + gate.store.collect_once().await? + gate.store.sweep_once().await?)
+    Ok(revoked + drained + gate.store.collect_once().await?.collected + gate.store.sweep_once().await?)
 }
 
 /// Runs the background steps until none has anything left to do.

@@ -72,20 +72,22 @@ impl Tx {
     }
 }
 
+/// How many entries one pass collected, of those that it looked at.
+pub struct Pass {
+    pub collected: usize,
+    seen: usize,
+}
+
+impl Pass {
+    /// Whether it found so much to collect that the next is worth making soon.
+    pub fn is_worth_repeating(&self) -> bool {
+        self.collected * WORTH_ONE_IN > self.seen
+    }
+}
+
 impl Store {
-    /// One pass over the kept history. Gives how many entries it collected.
-    #[cfg(test)]
-    pub async fn collect_once(&self) -> Result<usize> {
-        Ok(self.collect_pass().await?.0)
-    }
-
-    /// One pass, and whether it found so much to collect that the next is worth making soon.
-    pub async fn collect(&self) -> Result<bool> {
-        let (collected, seen) = self.collect_pass().await?;
-        Ok(collected * WORTH_ONE_IN > seen)
-    }
-
-    async fn collect_pass(&self) -> Result<(usize, usize)> {
+    /// One pass over the kept history.
+    pub async fn collect_once(&self) -> Result<Pass> {
         let likely = self.needs(self.rows(), &self.head().await?).await?;
         let (mut pages, mut collected, mut seen) = (KEPT.row().pages(), 0, 0);
         while let Some(page) = pages.next(self.rows()).await? {
@@ -115,7 +117,7 @@ impl Store {
             tx.commit(commit).await?;
             tx.finish().await?;
         }
-        Ok((collected, seen))
+        Ok(Pass { collected, seen })
     }
 
     async fn needs(&self, source: &dyn Source, head: &super::catalog::Head) -> Result<Needs> {

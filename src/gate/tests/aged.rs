@@ -81,7 +81,7 @@ async fn the_collector_asks_to_go_on_only_while_much_of_the_history_has_ended() 
     let mut answers = Vec::new();
     for _ in 0..3 {
         lake.advance(Duration::from_mins(35)).await;
-        answers.push(lake.gate.store.collect().await.unwrap());
+        answers.push(lake.gate.store.collect_once().await.unwrap().is_worth_repeating());
         lake.catch_up().await;
     }
     assert_eq!(answers, [false, true, false]);
