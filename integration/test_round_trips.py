@@ -117,11 +117,13 @@ def test_a_session_asks_postgresql_no_more_often_than_a_key(far, tmp_path):
         for number in range(runs):
             yield sum(names_any(trip, rows) for trip in relay.during(lambda n=number: work(f"processed/counted/{n}")))
 
-    # A job only adds to a count, so one run that none falls into is enough. On a busy machine those are rare.
-    by_key = min(trips(lambda name: key.put(f"{name}-key", b"x"), 15))
-    assert any(0 < count <= by_key for count in trips(lambda name: session.put(f"{name}-session", b"x"), 300))
-    by_key = min(trips(lambda _: key.get("processed/counted/0-key"), 15))
-    assert any(0 < count <= by_key for count in trips(lambda _: session.get("processed/counted/0-key"), 300))
+    def assert_no_more(by_session, by_key):
+        """A job only adds to a count, so one run that none falls into is enough. On a busy machine those are rare."""
+        most = min(trips(by_key, 15))
+        assert 0 < next((count for count in trips(by_session, 300) if count <= most), 0) <= most
+
+    assert_no_more(lambda name: session.put(f"{name}-session", b"x"), lambda name: key.put(f"{name}-key", b"x"))
+    assert_no_more(lambda _: session.get("processed/counted/0-key"), lambda _: key.get("processed/counted/0-key"))
 
 
 def test_a_transaction_costs_the_store_under_three_requests_a_file(start_gateway, minio):
